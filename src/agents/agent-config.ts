@@ -1,0 +1,51 @@
+import ms from "ms";
+import { z } from "zod";
+
+// The pieces of errand.yaml that every kind of agent shares.
+
+export function toMilliseconds(duration: number | string): number {
+  return typeof duration === "number" ? duration : (ms(duration.trim() as ms.StringValue) ?? Number.NaN);
+}
+
+/** Gives milliseconds. A bare number is refused, since it could as well mean seconds. */
+export const duration = z
+  .string({ error: "Expected a duration with its unit, such as 500ms, 30s, 15m or 7d" })
+  .refine((text) => /^\s*[\d.]+\s*[a-z]+\s*$/i.test(text) && toMilliseconds(text) >= 0, {
+    error: "Expected a duration with its unit, such as 500ms, 30s, 15m or 7d",
+  })
+  .transform(toMilliseconds);
+
+export const pricing = z
+  .strictObject({
+    model: z.enum(["per_call", "free"]),
+    amount: z
+      .union([z.string(), z.number().transform(String)])
+      .pipe(z.string().regex(/^\d{1,9}(\.\d{1,6})?$/, "Expected an amount such as 0.05, with at most 6 decimals"))
+      .optional(),
+    currency: z.literal("USDh").optional(),
+  })
+  .refine(({ model, amount }) => model === "free" || amount !== undefined, {
+    path: ["amount"],
+    error: "A per_call price needs an amount",
+  });
+
+/** Spread into each kind's schema. The result fits `Agent`. */
+export const agentFields = {
+  name: z.string().min(1).optional(),
+  description: z.string().min(1).optional(),
+  version: z.string().min(1).optional(),
+  provider: z.strictObject({ organization: z.string().min(1), url: z.url() }).optional(),
+  documentationUrl: z.url().optional(),
+  iconUrl: z.url().optional(),
+  extensions: z
+    .array(
+      z.strictObject({
+        uri: z.string().min(1),
+        description: z.string().optional(),
+        required: z.boolean().optional(),
+        params: z.record(z.string(), z.unknown()).optional(),
+      }),
+    )
+    .optional(),
+  pricing: pricing.optional(),
+};

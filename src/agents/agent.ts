@@ -1,0 +1,54 @@
+import type { Caller } from "../protocol/caller.js";
+import type { AgentExtension, AgentProvider } from "../protocol/types.js";
+import type { Skill } from "./skill.js";
+
+/** The id of the host's own agent, which is served at `/a2a`. */
+export const HOST = "host";
+
+export interface Pricing {
+  model: "per_call" | "free";
+  /** A decimal string. */
+  amount?: string;
+  currency?: string;
+  /** The account that earns the provider's share. Never published. */
+  payee?: string;
+}
+
+/** An agent of any kind is a description and some skills. It is replaced as a whole, never changed. */
+export interface Agent {
+  id: string;
+  kind: string;
+  name: string;
+  description: string;
+  version?: string;
+  provider?: AgentProvider;
+  documentationUrl?: string;
+  iconUrl?: string;
+  extensions?: AgentExtension[];
+  pricing?: Pricing;
+  skills: ReadonlyMap<string, Skill>;
+  defaultSkill?: string;
+  /** Other names that callers may use for skills. */
+  aliases?: ReadonlyMap<string, string>;
+  /** Skills that any key may call, even one made for another agent. */
+  commonSkills?: readonly string[];
+  /** Takes only an admin key or a key made for it. */
+  restricted?: boolean;
+  /** Runs one message at a time in a context, and refuses another. */
+  exclusiveContexts?: boolean;
+  /** A lower limit on a message's text, by its name in `limits`. */
+  textLimit?: "llmTextCharacters";
+}
+
+export function mayCall(caller: Caller, agent: Agent): boolean {
+  if (caller.agent !== undefined) return caller.agent === agent.id;
+  return caller.admin || !agent.restricted;
+}
+
+export function agentUrl(baseUrl: string, agentId: string): string {
+  return agentId === HOST ? `${baseUrl}/a2a` : `${baseUrl}/a2a/${agentId}`;
+}
+
+export function cardUrl(baseUrl: string, agentId: string): string {
+  return `${agentId === HOST ? baseUrl : agentUrl(baseUrl, agentId)}/.well-known/agent-card.json`;
+}

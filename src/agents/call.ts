@@ -1,0 +1,40 @@
+import type { Origin } from "../protocol/log.js";
+import type { ProtocolVersion, SendMessageRequest } from "../protocol/types.js";
+import type { Effect } from "../store/database.js";
+import type { CommitHook } from "../store/task-row.js";
+import type { Agent } from "./agent.js";
+
+/** What a binding knows of a request beside its v1.0 params. */
+export interface Call extends Omit<Origin, "metadata"> {
+  /** From `Dispatcher.reach`. */
+  agent: Agent;
+  version: ProtocolVersion;
+  idempotencyKey?: string;
+  lastEventId?: number;
+  /** The task that makes this call. */
+  parent?: string;
+  /**
+   * Called only if a send has to wait, with the function that gives up the wait.
+   * Call that when the caller hangs up. The task goes on.
+   */
+  onWait?(giveUp: () => void): void;
+}
+
+/** A message that has passed every check and is about to be stored. */
+export interface Admission {
+  call: Call;
+  request: SendMessageRequest;
+  taskId: string;
+  contextId: string;
+  /** Whether it answers a question, where others start a task. */
+  answers: boolean;
+}
+
+/** Joins tasks as their messages come in: credits, the context lock, webhooks. */
+export interface TaskHook extends CommitHook {
+  /**
+   * To join the task, gives the work that commits with the message; the handler then starts only after that
+   * commit. An `A2AError`, from here or from the effect, refuses the message and leaves nothing stored.
+   */
+  admit(admission: Admission): Effect | undefined | Promise<Effect | undefined>;
+}

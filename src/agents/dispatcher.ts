@@ -1,0 +1,121 @@
+import { createHash } from "node:crypto";
+import type { Engine } from "../engine/engine.js";
+import { newId } from "../engine/ids.js";
+import type { EventStream, Scope, Submission } from "../engine/types.js";
+import type { Caller } from "../protocol/caller.js";
+import { A2AError, invalidField } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import type { Origin } from "../protocol/log.js";
+import type {
+  GetTaskRequest,
+  ListTasksRequest,
+  ListTasksResponse,
+  SendMessageRequest,
+  SendMessageResponse,
+  Task,
+} from "../protocol/types.js";
+import { type Agent, mayCall } from "./agent.js";
+import type { Call, TaskHook } from "./call.js";
+import { checkInput, checkLimits, chooseSkill } from "./input.js";
+import type { Registry } from "./registry.js";
+
+export const scopeOf = ({ agent, caller }: Call): Scope => ({ agent: agent.id, owner: caller.id });
+
+const digest = (value: unknown): string => createHash("sha256").update(JSON.stringify(value)).digest("base64url");
+
+function forbidden(caller: Caller, agent: Agent): A2AError {
+  const message =
+    caller.agent === undefined
+      ? `The agent "${agent.id}" takes only an admin key or a key made for it.`
+      : `This key was made for the agent "${caller.agent}" and cannot call "${agent.id}".`;
+  return new A2AError("PERMISSION_DENIED", message);
+}
+
+/** The task operations of A2A v1.0, for any agent and caller. Every binding and dialect comes through here. */
+export class Dispatcher {
+  constructor(
+    private readonly engine: Engine,
+    private readonly registry: Registry,
+    private readonly hooks: readonly TaskHook[],
+    private readonly limits: Limits,
+  ) {}
+
+  /** The agent, if it is on and this caller may use it. */
+  async reach(agentId: string, caller: Caller): Promise<Agent> {
+    if (!this.registry.callable(agentId)) await this.registry.refresh();
+    const agent = this.registry.callable(agentId);
+    if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${agentId}", or it is turned off.`);
+    if (!mayCall(caller, agent) && !agent.commonSkills) throw forbidden(caller, agent);
+    return agent;
+  }
+
+  async send(call: Call, request: SendMessageRequest): Promise<SendMessageResponse> {
+    const { historyLength, returnImmediately } = request.configuration ?? {};
+    const submission = await this.#admit(call, request);
+    const fold = await this.engine.send(submission, { wait: !returnImmediately, onWait: call.onWait });
+    return fold.direct && !returnImmediately ? { message: fold.direct } : { task: fold.task(historyLength) };
+  }
+
+  /** Begins with the task, and ends when the task ends or asks a question (§11.7). */
+  async stream(call: Call, request: SendMessageRequest): Promise<EventStream> {
+    return this.engine.stream(await this.#admit(call, request), request.configuration?.historyLength);
+  }
+
+  async get(call: Call, { id, historyLength }: GetTaskRequest): Promise<Task> {
+    return (await this.engine.tasks.read(scopeOf(call), id)).task(historyLength);
+  }
+
+  list(call: Call, request: ListTasksRequest): Promise<ListTasksResponse> {
+    return this.engine.tasks.list(scopeOf(call), request);
+  }
+
+  cancel(call: Call, { id }: { id: string }): Promise<Task> {
+    return this.engine.cancel(scopeOf(call), id);
+  }
+
+  /** Begins with the task, or after `call.lastEventId`, and ends when the task ends. */
+  subscribe(call: Call, { id }: { id: string }): Promise<EventStream> {
+    return this.engine.subscribe(scopeOf(call), id, call.lastEventId);
+  }
+
+  async #admit(call: Call, request: SendMessageRequest): Promise<Submission> {
+    const { agent, caller, idempotencyKey } = call;
+    checkLimits(call, request, this.limits);
+    const asked = request.message.taskId ? await this.engine.tasks.row(scopeOf(call), request.message.taskId) : undefined;
+    if (asked && request.message.contextId && request.message.contextId !== asked.context) {
+      throw invalidField("message.contextId", `Task ${asked.id} belongs to another context`);
+    }
+    const skill = asked?.skill ?? chooseSkill(agent, request);
+    if (!mayCall(caller, agent) && !agent.commonSkills?.includes(skill)) throw forbidden(caller, agent);
+    await checkInput(agent.skills.get(skill), request.message, asked !== undefined);
+
+    const taskId = asked?.id ?? newId();
+    const contextId = asked?.context ?? (request.message.contextId || newId());
+    const joins: Submission["joins"] = [];
+    for (const hook of this.hooks) {
+      const effect = await hook.admit({ call, request, taskId, contextId, answers: asked !== undefined });
+      if (effect) joins.push({ hook: hook.name, effect });
+    }
+    const { baseUrl, extensions, dialect, input, traceparent, hops, account } = call;
+    const { metadata } = request;
+    const origin: Origin = { caller, metadata, baseUrl, extensions, dialect, input, traceparent, hops, account };
+    return {
+      agent: agent.id,
+      owner: caller.id,
+      skill,
+      answers: asked !== undefined,
+      message: { ...request.message, taskId, contextId },
+      origin,
+      parent: call.parent,
+      joins,
+      idempotency:
+        idempotencyKey === undefined
+          ? undefined
+          : {
+              digest: digest([agent.id, caller.id, idempotencyKey]),
+              // Without the message's id, which some clients make afresh for each attempt.
+              fingerprint: digest([{ ...request.message, messageId: "" }, metadata, input, account]),
+            },
+    };
+  }
+}

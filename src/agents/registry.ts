@@ -1,0 +1,90 @@
+import type { Logger } from "pino";
+import { A2AError } from "../protocol/errors.js";
+import { type AgentRecord, type AgentSwitch, listAgentRecords, listAgentSwitches, setAgentSwitch } from "../store/agents.js";
+import type { Database } from "../store/database.js";
+import type { Revision } from "../store/revision.js";
+import type { Agent } from "./agent.js";
+
+export type { AgentRecord, AgentSwitch } from "../store/agents.js";
+
+export interface RegisteredAgent extends AgentSwitch {
+  agent: Agent;
+  /** Present if it was made through the API. */
+  record?: AgentRecord;
+}
+
+const ON: AgentSwitch = { enabled: true, review: "approved" };
+
+/** Every agent of this host: those from the config file, and those in the store. */
+export class Registry {
+  readonly #db: Database;
+  readonly #revision: Revision;
+  readonly #log: Logger;
+  readonly #kinds = new Map<string, (record: AgentRecord) => Agent>();
+  readonly #configured = new Map<string, Agent>();
+  #stored = new Map<string, { agent: Agent; record: AgentRecord }>();
+  #switches = new Map<string, AgentSwitch>();
+
+  constructor(db: Database, revision: Revision, log: Logger) {
+    this.#db = db;
+    this.#revision = revision;
+    this.#log = log;
+    revision.onChange(() => this.#load());
+  }
+
+  /** Adds or replaces an agent from the config file. Running tasks keep the skills that they began with. */
+  set(agent: Agent): void {
+    this.#configured.set(agent.id, agent);
+  }
+
+  /** Says how a stored record of this kind becomes an agent. It is asked again only when the record changes. */
+  defineKind<Definition>(kind: string, build: (record: AgentRecord<Definition>) => Agent): void {
+    this.#kinds.set(kind, build as (record: AgentRecord) => Agent);
+  }
+
+  find(id: string): RegisteredAgent | undefined {
+    const agent = this.#configured.get(id);
+    const found = agent ? { agent } : this.#stored.get(id);
+    return found && { ...found, ...(this.#switches.get(id) ?? ON) };
+  }
+
+  list(): RegisteredAgent[] {
+    return [...this.#configured.keys(), ...this.#stored.keys()].flatMap((id) => this.find(id) ?? []);
+  }
+
+  /** The agent, if it can be called now. */
+  callable(id: string): Agent | undefined {
+    const { enabled, review } = this.#switches.get(id) ?? ON;
+    if (!enabled || review !== "approved") return undefined;
+    return this.#configured.get(id) ?? this.#stored.get(id)?.agent;
+  }
+
+  /** Looks at the store again, for an agent that another node may have only just made. */
+  refresh(): Promise<void> {
+    return this.#revision.refresh();
+  }
+
+  async switch(id: string, change: Partial<AgentSwitch>): Promise<void> {
+    if (!this.find(id)) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
+    await this.#revision.change((tx) => setAgentSwitch(tx, id, change));
+  }
+
+  async #load(): Promise<void> {
+    // Records first: a listing that changes in between is then seen as pending, never as approved.
+    const records = await listAgentRecords(this.#db);
+    const switches = await listAgentSwitches(this.#db);
+    const stored = new Map<string, { agent: Agent; record: AgentRecord }>();
+    for (const record of records) {
+      const known = this.#stored.get(record.id);
+      try {
+        const unchanged = known && JSON.stringify(known.record) === JSON.stringify(record);
+        const agent = unchanged ? known.agent : this.#kinds.get(record.kind)?.(record);
+        if (agent) stored.set(record.id, { agent, record });
+      } catch (err) {
+        this.#log.error({ err, agent: record.id }, "A stored agent cannot be served");
+      }
+    }
+    this.#stored = stored;
+    this.#switches = switches;
+  }
+}

@@ -1,0 +1,100 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { LanguageModel } from "ai";
+import type { ArtifactInput, RunContext } from "../engine/types.js";
+import type { Caller } from "../protocol/caller.js";
+import type { Message, Metadata, Part, Task } from "../protocol/types.js";
+
+/** The task that a skill is asked to do. */
+export interface A2ATask<Data = unknown> {
+  id: string;
+  contextId: string;
+  /** The id of the agent. */
+  agent: string;
+  skill: string;
+  caller: Caller;
+  /** The first message, as v1.0 JSON. */
+  message: Message;
+  /** Its text parts. */
+  text: string;
+  /** Its data part. */
+  data: Data;
+  /** The message's metadata, with the request's over it. */
+  metadata: Metadata;
+  /** `{ skill, messages, metadata }`, or the params of a call that used the skill's id as its method. */
+  // biome-ignore lint/suspicious/noExplicitAny: skill files written for OmniRoute read it without narrowing.
+  input: any;
+  /** The URIs of the extensions that the caller activated. */
+  extensions: string[];
+  /** The address at which the caller reached this host. */
+  baseUrl: string;
+  /** How many agents the request has passed through. */
+  hops: number;
+}
+
+export interface StreamTaskResult {
+  artifacts?: (ArtifactInput | { type: string; content: unknown })[];
+  metadata?: Metadata;
+  /** The final status message. */
+  message?: string | Part[];
+  /** On a blocking send with no other output, reply with `message` in place of the task. */
+  direct?: boolean;
+}
+
+// biome-ignore lint/suspicious/noConfusingVoidType: a function with no return statement gives void.
+export type SkillResult = StreamTaskResult | string | undefined | void;
+
+/** A message to another agent. With `taskId` it answers the question of an earlier call. */
+export type ChildMessage = string | (Partial<Message> & { parts: Part[] });
+
+export interface ChildResult {
+  /** The child as it ended, or as it stopped to ask a question. */
+  task: Task;
+  /** The text of its artifacts, or else of its status message. */
+  text: string;
+  /** The first data part of its artifacts. */
+  data: unknown;
+}
+
+export interface SkillContext extends RunContext {
+  /** Runs a child task with the caller's rights, as a step. A cancel reaches it. */
+  call(agentId: string, message: ChildMessage): Promise<ChildResult>;
+  /** An AI SDK model behind the router, its usage counted against this task. The default is `auto`. */
+  model(name?: string): Exclude<LanguageModel, string>;
+}
+
+export type A2ASkillHandler<Data = unknown> = (
+  task: A2ATask<Data>,
+  ctx: SkillContext,
+) => SkillResult | Promise<SkillResult>;
+
+export interface Skill<Data = unknown> {
+  description: string;
+  name?: string;
+  tags?: string[];
+  examples?: string[];
+  /** The media types that it takes, such as `image/*`. Without this it takes any. */
+  inputModes?: string[];
+  outputModes?: string[];
+  /** Milliseconds, or a duration such as `"90s"`. */
+  timeout?: number | string;
+  /** Shown only on the extended card, which takes a key. */
+  hidden?: boolean;
+  /** After a crash, replay the handler in place of failing the task. */
+  resumable?: boolean;
+  /** Checks the data part before a task exists, and is published on the card. */
+  data?: StandardSchemaV1<unknown, Data>;
+  run(task: A2ATask<Data>, ctx: SkillContext): SkillResult | Promise<SkillResult>;
+}
+
+/**
+ * Gives a skill its types.
+ *
+ * @example
+ * export default defineSkill({
+ *   description: "Shouts back",
+ *   run: (task) => task.text.toUpperCase(),
+ * });
+ */
+export function defineSkill<Data = unknown>(skill: Skill<Data>): Skill<Data> {
+  return skill;
+}

@@ -1,0 +1,176 @@
+// A2A v1.0 in its ProtoJSON form: the one shape that Errand stores and passes around.
+
+export type Metadata = Record<string, unknown>;
+export type ProtocolVersion = "1.0" | "0.3";
+export type Role = "ROLE_USER" | "ROLE_AGENT";
+
+export type TaskState =
+  | "TASK_STATE_SUBMITTED"
+  | "TASK_STATE_WORKING"
+  | "TASK_STATE_COMPLETED"
+  | "TASK_STATE_FAILED"
+  | "TASK_STATE_CANCELED"
+  | "TASK_STATE_INPUT_REQUIRED"
+  | "TASK_STATE_REJECTED"
+  | "TASK_STATE_AUTH_REQUIRED";
+
+/** Holds exactly one of `text`, `raw` (base64), `url` and `data`. `data` may be any JSON value, null too. */
+export interface Part {
+  text?: string;
+  raw?: string;
+  url?: string;
+  data?: unknown;
+  filename?: string;
+  mediaType?: string;
+  metadata?: Metadata;
+}
+
+export interface Message {
+  messageId: string;
+  role: Role;
+  parts: Part[];
+  contextId?: string;
+  taskId?: string;
+  metadata?: Metadata;
+  extensions?: string[];
+  referenceTaskIds?: string[];
+}
+
+export interface Artifact {
+  artifactId: string;
+  parts: Part[];
+  name?: string;
+  description?: string;
+  metadata?: Metadata;
+  extensions?: string[];
+}
+
+export interface TaskStatus {
+  state: TaskState;
+  message?: Message;
+  timestamp?: string;
+}
+
+export interface Task {
+  id: string;
+  contextId: string;
+  status: TaskStatus;
+  artifacts?: Artifact[];
+  history?: Message[];
+  metadata?: Metadata;
+}
+
+export interface TaskStatusUpdateEvent {
+  taskId: string;
+  contextId: string;
+  status: TaskStatus;
+  metadata?: Metadata;
+}
+
+export interface TaskArtifactUpdateEvent {
+  taskId: string;
+  contextId: string;
+  artifact: Artifact;
+  append?: boolean;
+  lastChunk?: boolean;
+  metadata?: Metadata;
+}
+
+export type SendMessageResponse = { task: Task } | { message: Message };
+
+export type StreamResponse =
+  | SendMessageResponse
+  | { statusUpdate: TaskStatusUpdateEvent }
+  | { artifactUpdate: TaskArtifactUpdateEvent };
+
+export interface TaskPushNotificationConfig {
+  id?: string;
+  taskId?: string;
+  url: string;
+  token?: string;
+  authentication?: { scheme: string; credentials?: string };
+}
+
+export interface SendMessageRequest {
+  message: Message;
+  configuration?: {
+    acceptedOutputModes?: string[];
+    taskPushNotificationConfig?: TaskPushNotificationConfig;
+    historyLength?: number;
+    returnImmediately?: boolean;
+  };
+  metadata?: Metadata;
+}
+
+export interface GetTaskRequest {
+  id: string;
+  historyLength?: number;
+}
+
+export interface ListTasksRequest {
+  contextId?: string;
+  status?: TaskState;
+  pageSize?: number;
+  pageToken?: string;
+  historyLength?: number;
+  statusTimestampAfter?: string;
+  includeArtifacts?: boolean;
+}
+
+export interface ListTasksResponse {
+  tasks: Task[];
+  nextPageToken: string;
+  pageSize: number;
+  totalSize: number;
+}
+
+export interface AgentExtension {
+  uri: string;
+  description?: string;
+  required?: boolean;
+  params?: Metadata;
+}
+
+export interface AgentProvider {
+  organization: string;
+  url: string;
+}
+
+export interface AgentSkill {
+  id: string;
+  name: string;
+  description: string;
+  tags: string[];
+  examples?: string[];
+  inputModes?: string[];
+  outputModes?: string[];
+}
+
+export interface AgentInterface {
+  url: string;
+  protocolBinding: string;
+  protocolVersion: string;
+  tenant?: string;
+}
+
+export interface AgentCard {
+  name: string;
+  description: string;
+  version: string;
+  supportedInterfaces: AgentInterface[];
+  capabilities: {
+    streaming?: boolean;
+    pushNotifications?: boolean;
+    extendedAgentCard?: boolean;
+    extensions?: AgentExtension[];
+  };
+  defaultInputModes: string[];
+  defaultOutputModes: string[];
+  skills: AgentSkill[];
+  provider?: AgentProvider;
+  documentationUrl?: string;
+  iconUrl?: string;
+  securitySchemes?: Record<string, Metadata>;
+  securityRequirements?: { schemes: Record<string, { list?: string[] }> }[];
+  signatures?: { protected: string; signature: string; header?: Metadata }[];
+}

@@ -1,0 +1,57 @@
+export type SqlValue = string | number | null;
+
+/**
+ * Statements are written once, in the SQL that SQLite and PostgreSQL share, with `?` for each value.
+ * Free text from callers is stored as JSON, because PostgreSQL's text refuses NUL and lone surrogates.
+ */
+export interface Sql {
+  all<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row[]>;
+  get<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row | undefined>;
+}
+
+/** Nothing but statements may be awaited inside one: on SQLite it holds up every other write. */
+export interface Transaction extends Sql {
+  /** Gives the number of rows changed. */
+  run(sql: string, values?: readonly SqlValue[]): Promise<number>;
+  /** Several statements without values, for migrations. */
+  script(sql: string): Promise<void>;
+  /** Each row has a property for each of the columns. */
+  insertMany<Row>(table: string, columns: readonly (keyof Row & string)[], rows: readonly Row[]): Promise<void>;
+  /** Sets the columns of each row, found by its `id`. */
+  updateMany<Row extends { id: string }>(
+    table: string,
+    columns: readonly (keyof Row & string)[],
+    rows: readonly Row[],
+  ): Promise<void>;
+  /** Keeps out every other transaction that asks for the same name, until this one ends. */
+  lock(name: string): Promise<void>;
+  /** Wakes the other nodes' listeners on commit. It may get lost, so listeners poll too. */
+  notify(topic: string, ids: readonly string[]): Promise<void>;
+}
+
+/** Work that commits with a task's entries or not at all. If it throws, only that task's write fails. */
+export type Effect = (tx: Transaction) => Promise<void>;
+
+/** The few pieces of SQL that differ. */
+export interface Dialect {
+  /** The database's clock, in milliseconds since 1970. */
+  now: string;
+  forUpdate: string;
+  skipLocked: string;
+  /** Follows a column, and takes one value: a JSON array of strings. */
+  inList: string;
+  /** The type of a primary key that numbers its rows. */
+  serial: string;
+}
+
+/** A failure to reach the database or to write to its disk is an `A2AError` with the reason UNAVAILABLE. */
+export interface Database extends Sql {
+  readonly dialect: Dialect;
+  /** Whether other nodes may be serving from it. */
+  readonly shared: boolean;
+  /** Resolves once the commit is on disk. */
+  transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
+  listen(topic: string, listener: (ids: string[]) => void): void;
+  backup(file: string): Promise<void>;
+  close(): Promise<void>;
+}

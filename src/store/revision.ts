@@ -1,0 +1,53 @@
+import type { Database, Transaction } from "./database.js";
+
+/**
+ * Keeps in-memory copies of rarely changed tables (keys, settings, agents) current. Any process that
+ * changes one raises a number, and a server that sees a new number loads them all again.
+ */
+export class Revision {
+  readonly #db: Database;
+  readonly #loaders: (() => Promise<void>)[] = [];
+  #seen: number | undefined;
+  #running: Promise<void> = Promise.resolve();
+  #next: Promise<void> | undefined;
+
+  constructor(db: Database) {
+    this.#db = db;
+  }
+
+  /** `load` runs at the next refresh, and after every change. */
+  onChange(load: () => Promise<void>): void {
+    this.#loaders.push(load);
+    this.#seen = undefined;
+  }
+
+  /** Runs a transaction on such tables. This process has loaded the change by the time it resolves. */
+  async change<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+    const result = await this.#db.transaction(async (tx) => {
+      // First, so that its row lock puts all changes in one order.
+      await tx.run("UPDATE revision SET number = number + 1");
+      return work(tx);
+    });
+    await this.refresh();
+    return result;
+  }
+
+  /** Loads every change committed before the call. Calls that overlap share one look. */
+  refresh(): Promise<void> {
+    this.#next ??= this.#running
+      .catch(() => {})
+      .then(() => {
+        this.#next = undefined;
+        this.#running = this.#load();
+        return this.#running;
+      });
+    return this.#next;
+  }
+
+  async #load(): Promise<void> {
+    const row = await this.#db.get<{ number: number }>("SELECT number FROM revision");
+    if (row?.number === this.#seen) return;
+    for (const load of this.#loaders) await load();
+    this.#seen = row?.number;
+  }
+}

@@ -1,0 +1,3 @@
+import type { Host } from "./host.js";
+
+export async function wireAdmin(_host: Host): Promise<void> {}

@@ -1,0 +1,63 @@
+import type { Logger } from "pino";
+import type { TaskHook } from "../agents/call.js";
+import { contextLock } from "../agents/context-lock.js";
+import { Dispatcher } from "../agents/dispatcher.js";
+import { findHandler, type SkillServices } from "../agents/handler.js";
+import { Registry } from "../agents/registry.js";
+import type { Config } from "../config/schema.js";
+import { Engine } from "../engine/engine.js";
+import { Outbound } from "../outbound/outbound.js";
+import type { Database } from "../store/database.js";
+import { openDatabase } from "../store/open.js";
+import { Revision } from "../store/revision.js";
+import { Vault } from "../store/vault.js";
+import { wireAccess } from "./access.js";
+import { wireAdmin } from "./admin.js";
+import { wireBilling } from "./billing.js";
+import { wireBindings } from "./bindings.js";
+import { wireCards } from "./cards.js";
+import { wireCoding } from "./coding.js";
+import { wireConsole } from "./console.js";
+import type { Core, Host } from "./host.js";
+import { wireLlm } from "./llm.js";
+import { wireModels } from "./models.js";
+import { wirePush } from "./push.js";
+import { wireRemote } from "./remote.js";
+import { wireSkills } from "./skills.js";
+
+/** In order: a feature may use what those before it have added. */
+const FEATURES = [wireModels, wireBilling, wireLlm, wireRemote, wireCoding, wireSkills, wireBindings, wireAdmin, wireConsole];
+
+function createCore(config: Config, log: Logger, db: Database): Core {
+  const revision = new Revision(db);
+  const registry = new Registry(db, revision, log);
+  const hooks: TaskHook[] = [contextLock];
+  const services: SkillServices = {};
+  const engine: Engine = new Engine(db, {
+    ...config.tasks,
+    limits: config.limits,
+    log,
+    hooks,
+    handler: (agent, skill) => findHandler({ registry, dispatcher, services }, agent, skill),
+  });
+  const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
+  const parts = { vault: new Vault(config.secret), outbound: new Outbound(config.outbound), builtIns: new Map() };
+  const lists = { routes: [], apiRoutes: [], dialects: [], listeners: [], workers: [] };
+  return { config, log, db, revision, registry, hooks, services, engine, dispatcher, ...parts, ...lists };
+}
+
+/** Opens the store and puts every feature together. Nothing listens or runs yet. */
+export async function openHost(config: Config, log: Logger, { serving }: { serving: boolean }): Promise<Host> {
+  const db = await openDatabase(config.db, { serving });
+  try {
+    const core = createCore(config, log, db);
+    const access = await wireAccess(core);
+    const host: Host = { ...core, access, cards: wireCards(core, access), push: wirePush(core) };
+    for (const wire of FEATURES) await wire(host);
+    await host.revision.refresh();
+    return host;
+  } catch (error) {
+    await db.close();
+    throw error;
+  }
+}

@@ -1,0 +1,27 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const source = (path: string): string => fileURLToPath(new URL(`src/${path}`, import.meta.url));
+
+export default defineConfig({
+  resolve: {
+    alias: [
+      { find: /^errand-a2a$/, replacement: source("index.ts") },
+      { find: /^errand-a2a\/client$/, replacement: source("client/index.ts") },
+    ],
+  },
+  test: {
+    globalSetup: "test/support/build.ts",
+    testTimeout: 60_000,
+    hookTimeout: 120_000,
+    expect: { poll: { timeout: 20_000, interval: 25 } },
+    projects: [
+      {
+        extends: true,
+        test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/{full,live}/**", "**/node_modules/**"] },
+      },
+      { extends: true, test: { name: "full", include: ["test/full/**/*.test.ts"], testTimeout: 300_000 } },
+      { extends: true, test: { name: "live", include: ["test/live/**/*.test.ts"], testTimeout: 300_000 } },
+    ],
+  },
+});
