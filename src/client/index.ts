@@ -1,0 +1,1 @@
+export { ApiError, type ApiOptions } from "./api.js";
