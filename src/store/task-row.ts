@@ -41,6 +41,8 @@ export interface CommitHook {
   appended?(tx: Transaction, task: TaskRow, entries: readonly Entry[]): Promise<void>;
   /** Limits `appended` to the commit that ends the task. */
   readonly atEndOnly?: boolean;
+  /** Limits `appended` to commits that leave the task without a run: ended, or parked. */
+  readonly afterRunOnly?: boolean;
   /** Runs when retention deletes tasks, joined or not. */
   deleted?(tx: Transaction, taskIds: readonly string[]): Promise<void>;
 }

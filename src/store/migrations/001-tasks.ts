@@ -25,9 +25,11 @@ export const tasks = (): string => `
   CREATE INDEX tasks_by_due ON tasks (due) WHERE due IS NOT NULL;
 
   -- entries is a JSON array of log entries, the last of them numbered last_seq.
+  -- talk is 0 where they are all artifacts and steps, which a list of tasks need not read.
   CREATE TABLE task_log (
     task TEXT NOT NULL,
     last_seq BIGINT NOT NULL,
+    talk INTEGER NOT NULL,
     entries TEXT NOT NULL,
     PRIMARY KEY (task, last_seq)
   );

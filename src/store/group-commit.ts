@@ -1,0 +1,71 @@
+import { randomInt } from "node:crypto";
+import { isError } from "../protocol/errors.js";
+import { Batch, type Commit, type Write } from "./batch.js";
+import type { Database } from "./database.js";
+import type { CommitHook } from "./task-row.js";
+
+const COUNT_SHARDS = 16;
+/** Keeps one transaction short, and its JSON far from the limit on a string's length. */
+const MAX_WRITES = 1000;
+
+interface Queued extends Write {
+  resolve(commit: Commit | undefined): void;
+  reject(error: unknown): void;
+}
+
+/** Gathers the writes of all tasks into one transaction for each turn of the event loop. */
+export class GroupCommit {
+  readonly #shard: number;
+  readonly #queue: Queued[] = [];
+  #draining: Promise<void> | undefined;
+
+  constructor(
+    private readonly db: Database,
+    private readonly hooks: readonly CommitHook[],
+    /** Hears of each commit before the writer does. */
+    private readonly committed: (commit: Commit) => void,
+  ) {
+    this.#shard = db.shared ? randomInt(COUNT_SHARDS) : 0;
+  }
+
+  /** Resolves once the change is on disk. After UNAVAILABLE it may or may not be there. */
+  write({ id, fresh, plan }: Write): Promise<Commit | undefined> {
+    return new Promise((resolve, reject) => {
+      this.#queue.push({ id, fresh, plan, resolve, reject });
+      this.#draining ??= this.#drain();
+    });
+  }
+
+  async idle(): Promise<void> {
+    await this.#draining;
+  }
+
+  async #drain(): Promise<void> {
+    do {
+      await new Promise(setImmediate);
+      const writes = this.#queue.splice(0, MAX_WRITES);
+      try {
+        await this.#commit(writes);
+      } catch (error) {
+        if (isError(error, "UNAVAILABLE")) for (const write of writes) write.reject(error);
+        // One write's fault must not fail its neighbours.
+        else for (const write of writes) await this.#commit([write]).catch(write.reject);
+      }
+    } while (this.#queue.length > 0);
+    this.#draining = undefined;
+  }
+
+  async #commit(writes: readonly Queued[]): Promise<void> {
+    const results = await this.db.transaction((tx) => new Batch(tx, this.db, this.hooks, this.#shard).apply(writes));
+    for (const [index, result] of results.entries()) {
+      const { resolve, reject } = writes[index] as Queued;
+      if (result && "refusal" in result) {
+        reject(result.refusal);
+        continue;
+      }
+      if (result) this.committed(result);
+      resolve(result);
+    }
+  }
+}
+

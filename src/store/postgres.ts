@@ -1,0 +1,170 @@
+import pg from "pg";
+import { A2AError } from "../protocol/errors.js";
+import type { Database, Dialect, SqlValue, Transaction } from "./database.js";
+import { Notifications } from "./postgres-notifications.js";
+
+const DIALECT: Dialect = {
+  now: "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
+  forUpdate: "FOR UPDATE",
+  skipLocked: "FOR UPDATE SKIP LOCKED",
+  inList: "= ANY (ARRAY(SELECT json_array_elements_text(?::json)))",
+  serial: "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+};
+
+/** SQLSTATE classes: connection, read-only standby, idle too long, out of resources, shutting down, I/O. */
+const OUTAGE = /^(08|25006|25P03|53|57|58)/;
+const { INT8, NUMERIC } = pg.types.builtins;
+
+function settings(url: string): pg.ClientConfig {
+  return {
+    connectionString: url,
+    application_name: "errand",
+    keepAlive: true,
+    connectionTimeoutMillis: 5000,
+    // Finds a link that died without a word.
+    query_timeout: 15_000,
+    // A frozen node loses its locks this soon.
+    idle_in_transaction_session_timeout: 5000,
+    types: { getTypeParser: (type) => (type === INT8 || type === NUMERIC ? Number : pg.types.getTypeParser(type)) },
+  };
+}
+
+function unavailable(cause: unknown): A2AError {
+  return new A2AError("UNAVAILABLE", "The database is not available.", { cause, retryAfterSeconds: 1 });
+}
+
+class Session implements Transaction {
+  /** Its link failed, so it must not go back into the pool. */
+  broken = false;
+
+  constructor(
+    private readonly client: pg.PoolClient,
+    private readonly statements: Map<string, { name: string; text: string }>,
+    private readonly notifications: Notifications,
+  ) {}
+
+  async #query(query: pg.QueryConfig): Promise<pg.QueryResult> {
+    try {
+      return await this.client.query(query);
+    } catch (error) {
+      if (error instanceof pg.DatabaseError && !OUTAGE.test(error.code ?? "")) throw error;
+      this.broken = true;
+      throw unavailable(error);
+    }
+  }
+
+  #prepared(sql: string, values: readonly SqlValue[] = []): Promise<pg.QueryResult> {
+    let statement = this.statements.get(sql);
+    if (!statement) {
+      let count = 0;
+      statement = { name: `s${this.statements.size}`, text: sql.replaceAll("?", () => `$${++count}`) };
+      this.statements.set(sql, statement);
+    }
+    return this.#query({ ...statement, values: [...values] });
+  }
+
+  async all<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row[]> {
+    return (await this.#prepared(sql, values)).rows;
+  }
+
+  async get<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row | undefined> {
+    return (await this.#prepared(sql, values)).rows[0];
+  }
+
+  async run(sql: string, values?: readonly SqlValue[]): Promise<number> {
+    return (await this.#prepared(sql, values)).rowCount ?? 0;
+  }
+
+  async script(sql: string): Promise<void> {
+    await this.#query({ text: sql });
+  }
+
+  // The rows travel as one JSON value, so a batch of any size is one statement and one round trip.
+  async insertMany<Row>(table: string, columns: readonly (keyof Row & string)[], rows: readonly Row[]): Promise<void> {
+    if (rows.length === 0) return;
+    const sql = `INSERT INTO ${table} (${columns}) SELECT ${columns} FROM json_populate_recordset(NULL::${table}, ?)`;
+    await this.run(sql, [JSON.stringify(rows)]);
+  }
+
+  async updateMany<Row extends { id: string }>(
+    table: string,
+    columns: readonly (keyof Row & string)[],
+    rows: readonly Row[],
+  ): Promise<void> {
+    if (rows.length === 0) return;
+    // The list of ids keeps the planner on the index, whatever size the table had when the plan was made.
+    const sql = `UPDATE ${table} SET ${columns.map((column) => `${column} = changed.${column}`)}
+      FROM json_populate_recordset(NULL::${table}, ?) AS changed
+      WHERE ${table}.id = changed.id AND ${table}.id ${DIALECT.inList}`;
+    await this.run(sql, [JSON.stringify(rows), JSON.stringify(rows.map((row) => row.id))]);
+  }
+
+  async lock(name: string): Promise<void> {
+    await this.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", [`errand ${name}`]);
+  }
+
+  notify(topic: string, ids: readonly string[]): Promise<void> {
+    return this.notifications.send(this, topic, ids);
+  }
+}
+
+export class PostgresDatabase implements Database {
+  readonly dialect: Dialect = DIALECT;
+  readonly shared: boolean = true;
+  readonly #pool: pg.Pool;
+  readonly #notifications: Notifications;
+  readonly #statements = new Map<string, { name: string; text: string }>();
+
+  constructor(url: string) {
+    this.#pool = new pg.Pool({ ...settings(url), max: 10 });
+    // A lost link also fails the next statement on it, which is where it is dealt with.
+    this.#pool.on("error", () => {});
+    this.#pool.on("connect", (client) => client.on("error", () => {}));
+    this.#notifications = new Notifications(settings(url));
+  }
+
+  async #session<T>(work: (session: Session) => Promise<T>): Promise<T> {
+    const client = await this.#pool.connect().catch((error) => Promise.reject(unavailable(error)));
+    const session = new Session(client, this.#statements, this.#notifications);
+    try {
+      return await work(session);
+    } finally {
+      client.release(session.broken);
+    }
+  }
+
+  all<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row[]> {
+    return this.#session((session) => session.all(sql, values));
+  }
+
+  get<Row>(sql: string, values?: readonly SqlValue[]): Promise<Row | undefined> {
+    return this.#session((session) => session.get(sql, values));
+  }
+
+  transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+    return this.#session(async (session) => {
+      await session.script("BEGIN");
+      try {
+        const result = await work(session);
+        await session.script("COMMIT");
+        return result;
+      } catch (error) {
+        if (!session.broken) await session.script("ROLLBACK");
+        throw error;
+      }
+    });
+  }
+
+  listen(topic: string, listener: (ids: string[]) => void): void {
+    this.#notifications.listen(topic, listener);
+  }
+
+  async backup(): Promise<void> {
+    throw new Error("This command backs up SQLite. Back up PostgreSQL with pg_dump, which also works while serving.");
+  }
+
+  async close(): Promise<void> {
+    this.#notifications.close();
+    await this.#pool.end();
+  }
+}

@@ -1,0 +1,62 @@
+import type { Entry, LogPage } from "../protocol/log.js";
+import type { Database, Sql } from "./database.js";
+import type { TaskRow } from "./task-row.js";
+
+const ROW_CHARACTERS = 64 * 1024;
+const PAGE_CHARACTERS = 256 * 1024;
+const FIRST_PAGE_ROWS = 4;
+const MAX_PAGE_ROWS = 256;
+
+export interface LogRow {
+  task: string;
+  last_seq: number;
+  talk: number;
+  entries: string;
+}
+
+export interface StoredPage extends LogPage {
+  /** How many rows to ask for next, so that a page is small however large this task's entries are. */
+  nextRows: number;
+}
+
+/** Packs entries into rows, which a reader can then take a few at a time. */
+export function logRows({ row, entries, json }: { row: TaskRow; entries: readonly Entry[]; json: readonly string[] }): LogRow[] {
+  const rows: LogRow[] = [];
+  let from = 0;
+  let size = 0;
+  let talk = 0;
+  for (const [index, entry] of entries.entries()) {
+    size += json[index]?.length ?? 0;
+    if (entry.type !== "artifact" && entry.type !== "step") talk = 1;
+    const end = index + 1;
+    if (size < ROW_CHARACTERS && end < entries.length) continue;
+    rows.push({ task: row.id, last_seq: row.seq - entries.length + end, talk, entries: `[${json.slice(from, end)}]` });
+    [from, size, talk] = [end, 0, 0];
+  }
+  return rows;
+}
+
+/** The next entries after number `after`. */
+export async function readPage(
+  sql: Sql,
+  id: string,
+  after: number,
+  limit: number = FIRST_PAGE_ROWS,
+): Promise<StoredPage | undefined> {
+  const rows = await sql.all<Pick<LogRow, "last_seq" | "entries">>(
+    "SELECT last_seq, entries FROM task_log WHERE task = ? AND last_seq > ? ORDER BY last_seq LIMIT ?",
+    [id, after, limit],
+  );
+  const last = rows.at(-1);
+  if (!last) return undefined;
+  const entries = rows.flatMap((row): Entry[] => JSON.parse(row.entries));
+  const size = rows.reduce((sum, row) => sum + row.entries.length, 0);
+  const nextRows = Math.min(MAX_PAGE_ROWS, limit * 4, Math.ceil((rows.length * PAGE_CHARACTERS) / size));
+  return { seq: after + 1, entries: entries.slice(after - last.last_seq), nextRows };
+}
+
+/** For each task, at least its messages and statuses, in order. */
+export async function readTalk(db: Database, ids: readonly string[]): Promise<Pick<LogRow, "task" | "entries">[]> {
+  const sql = `SELECT task, entries FROM task_log WHERE task ${db.dialect.inList} AND talk = 1 ORDER BY task, last_seq`;
+  return db.all(sql, [JSON.stringify(ids)]);
+}
