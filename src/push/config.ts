@@ -1,1 +1,18 @@
-export const pushFields = {};
+import { z } from "zod";
+import { duration } from "../agents/agent-config.js";
+
+const push = z.strictObject({
+  secret: z
+    .string()
+    .regex(
+      /^whsec_(?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/,
+      'Expected whsec_ and at least 24 bytes in base64. Make one with: echo "whsec_$(openssl rand -base64 32)"',
+    )
+    .optional(),
+  timeout: duration.refine((ms) => ms > 0, "Expected a duration above zero").prefault("10s"),
+  retryFor: duration.prefault("24h"),
+});
+
+export type PushSettings = z.output<typeof push>;
+
+export const pushFields = { push: push.prefault({}) };

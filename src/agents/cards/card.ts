@@ -1,0 +1,108 @@
+import type { StandardJSONSchemaV1 } from "@standard-schema/spec";
+import type { AgentCard, AgentExtension, AgentInterface, AgentSkill, Metadata } from "../../protocol/types.js";
+import { type Agent, agentUrl, HOST } from "../agent.js";
+import type { Skill } from "../skill.js";
+
+/** Its `params.skills` has the JSON Schema of each skill's data part, by the skill's id. */
+export const DATA_SCHEMAS = "urn:errand:data-schemas:v1";
+
+const DEFAULT_MODES = ["text/plain", "application/json"];
+
+/** All that a card depends on beside its agent. */
+export interface CardView {
+  baseUrl: string;
+  grpcPort: number | undefined;
+  /** Whether the server takes calls without a key. */
+  open: boolean;
+  extended: boolean;
+}
+
+/** In order of preference (§8.3.1). */
+function interfaces({ id }: Agent, { baseUrl, grpcPort }: CardView): AgentInterface[] {
+  const url = agentUrl(baseUrl, id);
+  return ["1.0", "0.3"].flatMap((protocolVersion) => {
+    const http = ["JSONRPC", "HTTP+JSON"].map((protocolBinding) => ({ url, protocolBinding, protocolVersion }));
+    // v0.3 has no tenant, so its gRPC clients cannot name a further agent.
+    if (grpcPort === undefined || (id !== HOST && protocolVersion === "0.3")) return http;
+    const grpc = { url: `${new URL(baseUrl).hostname}:${grpcPort}`, protocolBinding: "GRPC", protocolVersion };
+    return [...http, id === HOST ? grpc : { ...grpc, tenant: id }];
+  });
+}
+
+function describeSkill([id, { name, description, tags, examples, inputModes, outputModes }]: [
+  string,
+  Skill,
+]): AgentSkill {
+  return {
+    id,
+    name: name || id,
+    description,
+    // A required list must not be empty (§5.7).
+    tags: tags?.length ? tags : [id],
+    ...(examples?.length && { examples }),
+    ...(inputModes?.length && { inputModes }),
+    ...(outputModes?.length && { outputModes }),
+  };
+}
+
+function jsonSchemaOf({ data }: Skill): Metadata | undefined {
+  const converter = (data as Partial<StandardJSONSchemaV1> | undefined)?.["~standard"]?.jsonSchema;
+  try {
+    return converter?.input({ target: "draft-2020-12", libraryOptions: { unrepresentable: "any" } });
+  } catch {
+    // A schema that JSON Schema cannot express still checks the input, and must not take the card down.
+    return undefined;
+  }
+}
+
+function extensions(agent: Agent, skills: [string, Skill][]): AgentExtension[] {
+  // Default values are left out, so that the card as served is its own canonical form (§8.4.1).
+  const declared = (agent.extensions ?? []).map(({ uri, description, required, params }) => ({
+    uri,
+    ...(description && { description }),
+    ...(required && { required }),
+    ...(params && { params }),
+  }));
+  const schemas = skills.map(([id, skill]) => [id, jsonSchemaOf(skill)]).filter(([, schema]) => schema);
+  if (schemas.length === 0) return declared;
+  const description = "The JSON Schema of the data part that each skill takes";
+  return [...declared, { uri: DATA_SCHEMAS, description, params: { skills: Object.fromEntries(schemas) } }];
+}
+
+function security(): Pick<AgentCard, "securitySchemes" | "securityRequirements"> {
+  return {
+    securitySchemes: {
+      bearer: { httpAuthSecurityScheme: { scheme: "Bearer" } },
+      apiKey: { apiKeySecurityScheme: { location: "header", name: "X-API-Key" } },
+    },
+    securityRequirements: [{ schemes: { bearer: {} } }, { schemes: { apiKey: {} } }],
+  };
+}
+
+/** The v1.0 card, unsigned. */
+export function buildCard(agent: Agent, view: CardView): AgentCard {
+  const { name, description, provider, documentationUrl, iconUrl, pricing } = agent;
+  const skills = [...agent.skills].filter(([, skill]) => view.extended || !skill.hidden);
+  const offered = extensions(agent, skills);
+  const { model, amount, currency = "USDh" } = pricing ?? {};
+  return {
+    name,
+    description,
+    version: agent.version ?? "1.0.0",
+    supportedInterfaces: interfaces(agent, view),
+    ...(provider && { provider }),
+    ...(documentationUrl && { documentationUrl }),
+    ...(iconUrl && { iconUrl }),
+    capabilities: {
+      streaming: true,
+      pushNotifications: true,
+      extendedAgentCard: true,
+      ...(offered.length > 0 && { extensions: offered }),
+    },
+    ...(!view.open && security()),
+    defaultInputModes: [...DEFAULT_MODES],
+    defaultOutputModes: [...DEFAULT_MODES],
+    skills: skills.map(describeSkill),
+    ...(model && { "x-homie-pricing": model === "free" ? { model } : { model, amount, currency } }),
+  };
+}

@@ -1,0 +1,62 @@
+import type { FastifyInstance } from "fastify";
+import type { ZodTypeProvider } from "fastify-type-provider-zod";
+import { z } from "zod";
+import type { Deliveries } from "../../push/deliveries.js";
+
+const state = z.enum(["pending", "delivered", "failed"]);
+const deliveryId = z.coerce.number().int().positive();
+
+const delivery = z.object({
+  id: z.number(),
+  taskId: z.string(),
+  configId: z.string(),
+  url: z.string().describe("Without its query, which may hold a secret"),
+  version: z.enum(["1.0", "0.3"]),
+  seq: z.number().describe("The event's number in the task's log"),
+  state,
+  attempts: z.number(),
+  queuedAt: z.string(),
+  lastAttemptAt: z.string().nullable(),
+  nextAttemptAt: z.string().nullable(),
+  lastError: z.string().nullable(),
+});
+
+export function deliveryRoutes(scope: FastifyInstance, deliveries: Deliveries): void {
+  const app = scope.withTypeProvider<ZodTypeProvider>();
+  const tags = ["deliveries"];
+
+  app.get(
+    "/deliveries",
+    {
+      schema: {
+        tags,
+        summary: "List push deliveries, newest first",
+        querystring: z.object({
+          taskId: z.guid().optional(),
+          state: state.optional(),
+          pageSize: z.coerce.number().int().min(1).max(500).default(50),
+          pageToken: deliveryId.optional(),
+        }),
+        response: { 200: z.object({ deliveries: z.array(delivery), nextPageToken: z.string() }) },
+      },
+    },
+    async ({ query: { taskId, state, pageSize, pageToken } }) => {
+      const found = await deliveries.list({ task: taskId, state, before: pageToken, limit: pageSize + 1 });
+      const page = found.slice(0, pageSize);
+      return { deliveries: page, nextPageToken: found.length > pageSize ? `${page.at(-1)?.id}` : "" };
+    },
+  );
+
+  app.post(
+    "/deliveries/:id/resend",
+    {
+      schema: {
+        tags,
+        summary: "Send a delivery again, whatever became of it",
+        params: z.object({ id: deliveryId }),
+        response: { 200: delivery },
+      },
+    },
+    ({ params }) => deliveries.resend(params.id),
+  );
+}

@@ -1,0 +1,7 @@
+import type { Access } from "../access/access.js";
+import { Cards } from "../agents/cards/cards.js";
+import type { Core } from "./host.js";
+
+export function wireCards({ vault }: Core, access: Access): Cards {
+  return new Cards({ access, signingSeed: vault.derive("card signing key") });
+}
