@@ -1,4 +1,7 @@
 import { z } from "zod";
+import type { SecretSource } from "../access/secret.js";
+import { liveSettings } from "../access/settings.js";
+import { HOST } from "../agents/agent.js";
 import { agentFields, duration } from "../agents/agent-config.js";
 import { codingAgent } from "../agents/coding/config.js";
 import { llmAgent } from "../agents/llm/config.js";
@@ -16,18 +19,43 @@ const skillsAgent = z.strictObject({
   defaultSkill: z.string().optional(),
 });
 
+/** Words that follow `/a2a/` in the routes of the host's own agent, and its id. */
+const RESERVED_IDS = ["tasks", "v1", HOST];
+
+const agentId = z
+  .string()
+  .regex(/^[a-z0-9][a-z0-9-]{0,63}$/, "An agent's id is at most 64 lower-case letters, digits and -")
+  .refine((id) => !RESERVED_IDS.includes(id), `An agent's id cannot be ${RESERVED_IDS.join(", ")}`);
+
+const PORT = "Expected a port number from 0 to 65535";
+const port = z.int(PORT).min(0, PORT).max(65_535, PORT);
+
+const publicUrl = z
+  .url({ protocol: /^https?$/, error: "Expected an http or https URL, such as https://agents.example.com" })
+  .refine((url) => !/[?#@]/.test(url), "Expected a URL with no query, fragment or password")
+  .transform((url) => url.replace(/\/+$/, ""));
+
+const positiveDuration = duration.refine((ms) => ms > 0, "Expected a duration above zero");
+
 const limits = Object.fromEntries(
   Object.entries(DEFAULT_LIMITS).map(([name, value]) => [name, z.int().positive().default(value)]),
 ) as Record<keyof Limits, z.ZodDefault<z.ZodInt>>;
 
 /** errand.yaml. Its top level also describes the host's own agent. */
 export const settings = z.strictObject({
-  host: z.string().default("127.0.0.1"),
-  port: z.int().min(0).max(65_535).default(4280),
-  grpcPort: z.int().min(0).max(65_535).optional(),
-  publicUrl: z.url().optional(),
+  host: z.string().min(1).default("127.0.0.1"),
+  port: port.default(4280),
+  grpcPort: port.optional(),
+  publicUrl: publicUrl.optional(),
   trustProxy: z.boolean().default(false),
-  db: z.string().default(".errand/errand.db"),
+  db: z
+    .string()
+    .min(1)
+    .regex(/^(postgres(ql)?:\/\/|(?![\w+]{2,}:\/\/))/, "Expected a SQLite file, a postgres:// URL or :memory:")
+    .default(".errand/errand.db"),
+  skills: z.string().min(1).optional(),
+  a2aEnabled: liveSettings.shape.a2aEnabled.default(true),
+  rateLimit: liveSettings.shape.rateLimit.default(0),
   watch: z.boolean().default(false),
   logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
   ...agentFields,
@@ -35,11 +63,11 @@ export const settings = z.strictObject({
   outbound: z.strictObject({ allow: z.array(z.string()).default([]) }).prefault({}),
   tasks: z
     .strictObject({
-      timeout: duration.prefault("15m"),
-      inputTimeout: duration.prefault("7d"),
+      timeout: positiveDuration.prefault("15m"),
+      inputTimeout: positiveDuration.prefault("7d"),
       retention: duration.prefault("30d"),
       shutdownGrace: duration.prefault("10s"),
-      failover: duration.prefault("10s"),
+      failover: positiveDuration.prefault("10s"),
     })
     .prefault({}),
   limits: z.strictObject(limits).prefault({}),
@@ -47,7 +75,7 @@ export const settings = z.strictObject({
   ...modelFields,
   ...billingFields,
   agents: z
-    .record(z.string(), z.discriminatedUnion("kind", [skillsAgent, llmAgent, remoteAgent, codingAgent]))
+    .record(agentId, z.discriminatedUnion("kind", [skillsAgent, llmAgent, remoteAgent, codingAgent]))
     .default({}),
 });
 
@@ -55,23 +83,34 @@ export const settings = z.strictObject({
 type SkillSource = string | Record<string, Skill<any> | A2ASkillHandler<any>>;
 
 /** Every setting of errand.yaml, and what only a program can give. */
-export interface ErrandOptions extends z.input<typeof settings> {
+export interface ErrandOptions extends Omit<z.input<typeof settings>, "skills"> {
   /** A folder of skill files, or the skills themselves by id. */
   skills?: SkillSource;
   /** The path of an errand.yaml. Other options beat it. */
   config?: string;
   /** An admin key. */
   apiKey?: string;
+  /** Protects stored credentials and the key that signs cards. */
   secret?: string;
   /** In place of `process.env`. */
   env?: Record<string, string | undefined>;
 }
 
-export interface Config extends z.output<typeof settings> {
+/** What the command line gives in place of options. It also looks for errand.yaml and ./skills by itself. */
+export interface CommandOptions extends Pick<ErrandOptions, "env"> {
+  /** `prepare` is `beside`, but may create the database. */
+  command: "serve" | "beside" | "prepare";
+  flags: Readonly<Record<string, string | boolean | undefined>>;
+}
+
+export interface Config extends Omit<z.output<typeof settings>, "skills">, SecretSource {
   skills: SkillSource | undefined;
   apiKey: string | undefined;
-  secret: string;
   /** Where paths under `agents` and the like start from. */
   baseDir: string;
   env: Readonly<Record<string, string | undefined>>;
+  /** False in a command that works beside a server. It runs no skill file. */
+  serving: boolean;
+  /** Whether the SQLite file did not exist before this start. */
+  dbIsNew: boolean;
 }

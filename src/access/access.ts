@@ -1,0 +1,116 @@
+import type { Caller } from "../protocol/caller.js";
+import { A2AError } from "../protocol/errors.js";
+import type { Database } from "../store/database.js";
+import type { Revision } from "../store/revision.js";
+import { readSetting, writeSetting } from "../store/settings.js";
+import { digestOf, ENV, Keys, LOCAL } from "./keys.js";
+import { RateLimiter } from "./rate-limiter.js";
+import { forgetSecret } from "./secret.js";
+import { Settings, type SettingValues } from "./settings.js";
+
+/** Stored once a server has run with ERRAND_API_KEY, so that losing the variable does not open it. */
+const CLOSED = "access:closed";
+
+export interface AccessOptions {
+  /** The admin key from the environment. */
+  apiKey: string | undefined;
+  defaults: SettingValues;
+  hasAgent(id: string): boolean;
+}
+
+/** Who may call, and how often. A known key costs one hash and one look-up, and no visit to the database. */
+export class Access {
+  readonly keys: Keys;
+  readonly settings: Settings;
+  readonly #db: Database;
+  readonly #revision: Revision;
+  readonly #envDigest: string | undefined;
+  readonly #limiter: RateLimiter;
+  readonly #listeners = new Map<string, Set<() => void>>();
+  #open = false;
+
+  constructor(db: Database, revision: Revision, { apiKey, defaults, hasAgent }: AccessOptions) {
+    this.keys = new Keys(revision, hasAgent);
+    this.settings = new Settings(revision, defaults);
+    this.#db = db;
+    this.#revision = revision;
+    this.#envDigest = apiKey === undefined ? undefined : digestOf(apiKey);
+    this.#limiter = new RateLimiter(db);
+    revision.onChange(() => this.load());
+  }
+
+  /** True until a key has been set or created. It never becomes true again. */
+  get open(): boolean {
+    return this.#open;
+  }
+
+  async load(): Promise<void> {
+    await this.keys.load(this.#db);
+    await this.settings.load(this.#db);
+    this.#open = !this.#envDigest && !this.keys.everMade && !(await readSetting(this.#db, CLOSED));
+    for (const callerId of this.#listeners.keys()) this.#tellIfRevoked(callerId);
+  }
+
+  /** Ends the open state for good, on every node. */
+  async requireKeys(): Promise<void> {
+    if (await readSetting(this.#db, CLOSED)) return;
+    await this.#revision.change((tx) => writeSetting(tx, CLOSED, true));
+  }
+
+  forgetSecret(): Promise<void> {
+    return forgetSecret(this.#db);
+  }
+
+  authenticate(key: string | undefined): Caller | Promise<Caller> {
+    if (key) {
+      const digest = digestOf(key);
+      return this.#holderOf(digest) ?? this.#authenticateUnknown(digest);
+    }
+    if (this.#open) return LOCAL;
+    throw new A2AError("UNAUTHENTICATED", "A key is required, in Authorization: Bearer or in X-API-Key.");
+  }
+
+  /** Requests a minute, or 0 for no limit. */
+  rateLimitOf(caller: Caller): number {
+    return this.keys.find(caller.id)?.rateLimit ?? this.settings.get("rateLimit");
+  }
+
+  throttle(caller: Caller): void | Promise<void> {
+    const limit = this.rateLimitOf(caller);
+    if (limit > 0) return this.#limiter.take(caller.id, limit);
+  }
+
+  /**
+   * Calls `listener` once, when the key is revoked or soon if it has been. The callers of an open server count as
+   * revoked by its first key. Gives the function that stops listening.
+   */
+  onRevoked(callerId: string, listener: () => void): () => void {
+    const listeners = this.#listeners.get(callerId) ?? new Set();
+    this.#listeners.set(callerId, listeners.add(listener));
+    if (this.#revoked(callerId)) queueMicrotask(() => this.#tellIfRevoked(callerId));
+    return () => void listeners.delete(listener);
+  }
+
+  #holderOf(digest: string): Caller | undefined {
+    return digest === this.#envDigest ? ENV : this.keys.caller(digest);
+  }
+
+  /** Another process may have made the key a moment ago. */
+  async #authenticateUnknown(digest: string): Promise<Caller> {
+    await this.#revision.refresh();
+    const caller = this.#holderOf(digest) ?? (this.#open ? LOCAL : undefined);
+    if (!caller) throw new A2AError("UNAUTHENTICATED", "The key is unknown or has been revoked.");
+    return caller;
+  }
+
+  #revoked(callerId: string): boolean {
+    return callerId === LOCAL.id ? !this.#open : Boolean(this.keys.find(callerId)?.revokedAt);
+  }
+
+  #tellIfRevoked(callerId: string): void {
+    if (!this.#revoked(callerId)) return;
+    const listeners = this.#listeners.get(callerId) ?? [];
+    this.#listeners.delete(callerId);
+    for (const listener of listeners) listener();
+  }
+}

@@ -1,0 +1,138 @@
+import { hash, randomBytes } from "node:crypto";
+import { z } from "zod";
+import type { Caller } from "../protocol/caller.js";
+import { A2AError, invalidField } from "../protocol/errors.js";
+import type { Sql } from "../store/database.js";
+import { insertKey, listKeys, revokeKey, setKeyLimits } from "../store/keys.js";
+import type { Revision } from "../store/revision.js";
+import { checked } from "./checked.js";
+import { requestsPerMinute } from "./settings.js";
+
+/** Everyone, on an open server. */
+export const LOCAL: Caller = Object.freeze({ id: "local", name: "local", admin: true });
+/** The holder of ERRAND_API_KEY. The id is fixed, so that its tasks outlast a change of the key. */
+export const ENV: Caller = Object.freeze({ id: "env", name: "env", admin: true });
+
+export const keyLimits = z.strictObject({
+  rateLimit: requestsPerMinute.nullish().describe("Requests a minute; 0 for no limit; null for the server's default"),
+  spendingCap: z.number().min(0).nullish().describe("USD of model usage for each 30 days; null for no cap"),
+});
+
+export const newKey = z
+  .strictObject({
+    name: z
+      .string()
+      .trim()
+      .min(1, "A key needs a name")
+      .max(100, "A name has at most 100 characters")
+      .regex(/^[^:\p{Cc}\p{Cs}]*$/u, "A name has no colon and no control character")
+      .refine((name) => name !== LOCAL.name && name !== ENV.name, `"${LOCAL.name}" and "${ENV.name}" are reserved`),
+    agent: z.string().min(1).nullish().describe("The one agent that the key may call"),
+    admin: z.boolean().optional(),
+    ...keyLimits.shape,
+  })
+  .refine(({ agent, admin }) => !(agent && admin), {
+    path: ["agent"],
+    error: "An admin key reaches every agent, so it cannot be made for one",
+  });
+
+export const publicKey = z.object({
+  id: z.string(),
+  name: z.string(),
+  admin: z.boolean(),
+  agent: z.string().nullable(),
+  rateLimit: z.number().nullable(),
+  spendingCap: z.number().nullable(),
+  createdAt: z.iso.datetime(),
+  revokedAt: z.iso.datetime().nullable(),
+});
+
+export type Key = z.output<typeof publicKey>;
+
+export interface CreatedKey {
+  id: string;
+  name: string;
+  key: string;
+}
+
+/** A key has 192 random bits, so a quick hash is as safe as a slow one. */
+export const digestOf = (key: string): string => hash("sha256", key, "base64url");
+
+/** The stored keys, of which every node holds a copy in memory. */
+export class Keys {
+  #byId = new Map<string, Key>();
+  #liveByDigest = new Map<string, Caller>();
+
+  constructor(
+    private readonly revision: Revision,
+    private readonly hasAgent: (id: string) => boolean,
+  ) {}
+
+  async load(sql: Sql): Promise<void> {
+    const byId = new Map<string, Key>();
+    const live = new Map<string, Caller>();
+    for (const { digest, created, revoked, ...key } of await listKeys(sql)) {
+      const { id, name, admin, agent } = key;
+      const revokedAt = revoked === null ? null : new Date(revoked).toISOString();
+      byId.set(id, { ...key, createdAt: new Date(created).toISOString(), revokedAt });
+      // Frozen, because skills get this very object.
+      if (revoked === null) live.set(digest, Object.freeze({ id, name, admin, ...(agent !== null && { agent }) }));
+    }
+    this.#byId = byId;
+    this.#liveByDigest = live;
+  }
+
+  get everMade(): boolean {
+    return this.#byId.size > 0;
+  }
+
+  caller(digest: string): Caller | undefined {
+    return this.#liveByDigest.get(digest);
+  }
+
+  /** Finds a revoked key too, since its tasks may still be running. */
+  find(id: string): Key | undefined {
+    return this.#byId.get(id);
+  }
+
+  /** The live keys, oldest first. */
+  list(): Key[] {
+    return [...this.#byId.values()].filter((key) => key.revokedAt === null);
+  }
+
+  /** The only time that the key itself is known. */
+  async create(request: z.input<typeof newKey>): Promise<CreatedKey> {
+    const { name, admin = false, agent = null, rateLimit = null, spendingCap = null } = checked(newKey, request);
+    await this.revision.refresh();
+    if (agent !== null && !this.hasAgent(agent)) throw invalidField("agent", `There is no agent "${agent}"`);
+    const id = `key_${randomBytes(8).toString("hex")}`;
+    const key = `sk_live_${randomBytes(24).toString("hex")}`;
+    await this.revision.change(async (tx) => {
+      if (await insertKey(tx, { id, name, digest: digestOf(key), admin, agent, rateLimit, spendingCap })) return;
+      throw new A2AError("CONFLICT", `A key named "${name}" exists already. Revoke it, or choose another name.`);
+    });
+    return { id, name, key };
+  }
+
+  async update(idOrName: string, limits: z.input<typeof keyLimits>): Promise<Key> {
+    const change = checked(keyLimits, limits);
+    const { id } = await this.#resolve(idOrName);
+    await this.revision.change((tx) => setKeyLimits(tx, id, change));
+    return this.#resolve(id);
+  }
+
+  async revoke(idOrName: string): Promise<Key> {
+    const { id } = await this.#resolve(idOrName);
+    await this.revision.change((tx) => revokeKey(tx, id));
+    return this.#resolve(id);
+  }
+
+  async #resolve(idOrName: string): Promise<Key> {
+    await this.revision.refresh();
+    const key = this.find(idOrName) ?? this.list().find(({ name }) => name === idOrName);
+    if (key) return key;
+    // Someone may have given the key itself, which must not be repeated.
+    const given = idOrName.startsWith("sk_live_") ? "that" : `"${idOrName}"`;
+    throw new A2AError("NOT_FOUND", `No key has ${given} as its id or name.`);
+  }
+}

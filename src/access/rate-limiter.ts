@@ -1,0 +1,66 @@
+import { A2AError } from "../protocol/errors.js";
+import type { Database } from "../store/database.js";
+import { countRequests } from "../store/rate-windows.js";
+
+const WINDOW_MS = 60_000;
+
+interface Window {
+  used: number;
+  /** By `performance.now()`. */
+  ends: number;
+}
+
+/** Requests that wait to be counted by one statement. `counted` is the window with all of them in it. */
+interface Batch {
+  size: number;
+  started: boolean;
+  counted: Promise<Window>;
+}
+
+function refusal(limit: number, { ends }: Window): A2AError {
+  const seconds = Math.max(1, Math.ceil((ends - performance.now()) / 1000));
+  const message = `This key may make ${limit} requests a minute (rateLimit). Try again in ${seconds} s.`;
+  return new A2AError("TOO_MANY_REQUESTS", message, { retryAfterSeconds: seconds, metadata: { limit: "rateLimit" } });
+}
+
+/**
+ * Counts each caller's requests in windows of a minute, which begin with a request. Nodes that share a database
+ * count there, one statement at a time for each caller, and not at all while they know the window to be full.
+ */
+export class RateLimiter {
+  readonly #windows = new Map<string, Window>();
+  readonly #batches = new Map<string, Batch>();
+
+  constructor(private readonly db: Database) {}
+
+  take(caller: string, limit: number): void | Promise<void> {
+    const known = this.#windows.get(caller);
+    const window = known && known.ends > performance.now() ? known : undefined;
+    if (window && window.used >= limit) throw refusal(limit, window);
+    if (this.db.shared) return this.#takeShared(caller, limit);
+    if (window) window.used++;
+    else this.#windows.set(caller, { used: 1, ends: performance.now() + WINDOW_MS });
+  }
+
+  async #takeShared(caller: string, limit: number): Promise<void> {
+    const last = this.#batches.get(caller);
+    const batch = last && !last.started ? last : this.#batchAfter(last, caller);
+    const place = ++batch.size;
+    const window = await batch.counted;
+    if (window.used - batch.size + place > limit) throw refusal(limit, window);
+  }
+
+  #batchAfter(last: Batch | undefined, caller: string): Batch {
+    const count = async (): Promise<Window> => {
+      await last?.counted.catch(() => {});
+      batch.started = true;
+      const { used, msLeft } = await countRequests(this.db, caller, batch.size, WINDOW_MS);
+      const window = { used, ends: performance.now() + msLeft };
+      this.#windows.set(caller, window);
+      return window;
+    };
+    const batch: Batch = { size: 0, started: false, counted: count() };
+    this.#batches.set(caller, batch);
+    return batch;
+  }
+}

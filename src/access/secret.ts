@@ -1,0 +1,47 @@
+import { writeFileSync } from "node:fs";
+import type { Database } from "../store/database.js";
+import { readSetting, writeSetting } from "../store/settings.js";
+import type { Vault } from "../store/vault.js";
+
+const FINGERPRINT = "access:secret";
+
+export interface SecretSource {
+  secret: string;
+  /** A `new` secret has just been drawn and is kept nowhere yet. */
+  secretFrom: "given" | "file" | "new";
+  /** Its place beside a SQLite database. */
+  secretFile: string | undefined;
+}
+
+function mismatch({ secretFrom, secretFile }: SecretSource): Error {
+  const problem = {
+    given: "ERRAND_SECRET is not the secret that this database was used with. Give that one",
+    file: `${secretFile} is not the secret that this database was used with. Put that one there or in ERRAND_SECRET`,
+    new: `This database was used with a secret, which is missing. Set ERRAND_SECRET, or put ${secretFile} back`,
+  }[secretFrom];
+  return new Error(`${problem}; if it is lost for good, run "errand forget-secret".`);
+}
+
+/** Ties a database to the first secret that it is served with. Any other could not read what that one sealed. */
+export async function bindSecret(db: Database, vault: Vault, source: SecretSource): Promise<void> {
+  if (db.shared && source.secretFrom === "new") {
+    throw new Error("With PostgreSQL, set ERRAND_SECRET, the same on every node. To make one: openssl rand -hex 32");
+  }
+  const fingerprint = vault.derive("fingerprint").toString("base64url");
+  await db.transaction(async (tx) => {
+    await tx.lock(FINGERPRINT);
+    const stored = await readSetting(tx, FINGERPRINT);
+    if (stored === fingerprint) return;
+    if (stored !== undefined) throw mismatch(source);
+    // Before the commit, so that a crash cannot leave a database tied to a secret that no one has.
+    if (source.secretFrom === "new" && source.secretFile) {
+      writeFileSync(source.secretFile, `${source.secret}\n`, { mode: 0o600, flush: true });
+    }
+    await writeSetting(tx, FINGERPRINT, fingerprint);
+  });
+}
+
+/** Lets the next start bring another secret. What the old one sealed stays unreadable. */
+export function forgetSecret(db: Database): Promise<void> {
+  return db.transaction((tx) => writeSetting(tx, FINGERPRINT, null));
+}

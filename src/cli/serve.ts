@@ -1,0 +1,95 @@
+import type { Command } from "commander";
+import type { Address, Errand, Host } from "../app.js";
+import { jsonOption, type OutputFlags, print, table, withExamples } from "./output.js";
+
+function banner({ url, grpc }: Address, { access, config, registry }: Host): string {
+  const others = registry.list().filter(({ agent }) => agent.id !== "host" && registry.callable(agent.id));
+  const skill = [...(registry.find("host")?.agent.skills ?? [])].find(([, { examples }]) => examples?.length);
+  const text = `'${(skill?.[1].examples?.[0] ?? "Hello").replaceAll("'", `'\\''`)}'`;
+  // Under npm or npx, `errand` is not on the user's own PATH.
+  const command = [
+    config.env.npm_command ? "npx errand a2a stream" : "errand a2a stream",
+    url === "http://127.0.0.1:4280" ? "" : `--url ${url}`,
+    access.open ? "" : "--key YOUR_KEY",
+    skill ? `--skill ${skill[0]}` : "",
+    text,
+  ];
+  const rows = [
+    ["Agent", `${url}/a2a`],
+    ["Card", `${url}/.well-known/agent-card.json`],
+    ...others.slice(0, 10).map(({ agent }) => [agent.name, `${url}/a2a/${agent.id}`]),
+    ...(grpc ? [["gRPC", grpc]] : []),
+    ["Console", `${url}/console`],
+    ["Access", access.open ? "open, to this machine only, until the first key is made" : "by key"],
+  ];
+  const lines = table(rows.map(([name, value]) => [`  ${name}`, `${value}`]));
+  return `Errand is serving.\n\n${lines}\n\nTry this in another terminal:\n\n  ${command.filter(Boolean).join(" ")}\n`;
+}
+
+/** A skill's stray timer or promise shares the process with every other task, and must not end it. */
+function surviveStrayErrors({ log }: Host): void {
+  process.on("unhandledRejection", (err) => log.error({ err }, "A promise was rejected that nothing awaits"));
+  process.on("uncaughtException", (err) => log.error({ err }, "An exception was thrown outside any task"));
+  // With the reader of the log gone, logging its EPIPE would raise the next one.
+  process.stderr.on("error", () => {});
+}
+
+function closeOnSignal(errand: Errand, { log }: Host): void {
+  let asked: number | undefined;
+  const stop = (signal: NodeJS.Signals): void => {
+    // npm passes on a Ctrl-C that the terminal has sent here too, so only a later signal is a second one.
+    if (asked !== undefined && performance.now() - asked > 1000) process.exit(1);
+    if (asked !== undefined) return;
+    asked = performance.now();
+    log.info({ signal }, "Stopping once running tasks have had their grace period. A second signal stops at once.");
+    // An explicit exit, since a skill may have left timers or sockets open.
+    errand.close().then(
+      () => process.exit(0),
+      (err) => {
+        log.error({ err }, "The server did not stop cleanly");
+        process.exit(1);
+      },
+    );
+  };
+  process.on("SIGTERM", stop).on("SIGINT", stop);
+}
+
+async function serve({ json, ...flags }: OutputFlags): Promise<void> {
+  const { createApp } = await import("../app.js");
+  // The flags are text. The config schema reads and checks them, as it does the variables.
+  const options = { command: "serve", flags, env: undefined } as const;
+  const app = await createApp(options);
+  surviveStrayErrors(app.host);
+  closeOnSignal(app, app.host);
+  try {
+    const address = await app.listen();
+    print({ json }, address, banner(address, app.host));
+  } catch (error) {
+    await app.close();
+    throw error;
+  }
+}
+
+export function addServeCommand(program: Command): void {
+  const command = program
+    .command("serve")
+    .description("Serve the skills folder and the agents of errand.yaml")
+    .option("--host <address>", "where to listen (default: 127.0.0.1)")
+    .option("--port <number>", "the HTTP port, or 0 for a free one (default: 4280)")
+    .option("--grpc-port <number>", "serve gRPC too, on this port")
+    .option("--public-url <url>", "the address that cards give out")
+    .option("--trust-proxy", "believe X-Forwarded-* headers")
+    .option("--config <file>", "the config file (default: errand.yaml, if there is one)")
+    .option("--skills <folder>", "the skills of the host's own agent (default: ./skills, if there is one)")
+    .option("--db <location>", "a SQLite file, a postgres:// URL or :memory: (default: .errand/errand.db)")
+    .option("--watch", "reload skills when their files change")
+    .option("--log-level <level>", "debug, info, warn, error or silent (default: info)")
+    .addOption(jsonOption())
+    .addHelpText("after", "\nEach flag has a variable, such as ERRAND_GRPC_PORT. Flag beats variable beats file.")
+    .action(serve);
+  withExamples(command, [
+    "errand serve --watch",
+    "errand serve --host 0.0.0.0 --public-url https://agents.example.com",
+    "errand serve --db postgres://errand@localhost/errand --grpc-port 4281",
+  ]);
+}

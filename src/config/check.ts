@@ -1,0 +1,101 @@
+import { closest, distance } from "fastest-levenshtein";
+import type { z } from "zod";
+import { dotted, isMapping, type Path, type Source, type Values, valueAt } from "./source.js";
+
+type Issue = z.core.$ZodIssue;
+
+const KINDS: Record<string, string> = {
+  string: "text",
+  number: "a number",
+  int: "a whole number",
+  boolean: "true or false",
+  array: "a list",
+  object: "keys and values",
+  record: "keys and values",
+};
+
+/** Each mend may bare another value beneath it. */
+const MAX_PASSES = 8;
+
+function merge(under: unknown, over: unknown): unknown {
+  if (over === undefined) return under;
+  if (Array.isArray(over)) return [...over];
+  if (!isMapping(over)) return over;
+  const base = isMapping(under) ? under : {};
+  const entries = Object.entries(over).map(([key, value]) => [
+    key,
+    merge(Object.hasOwn(base, key) ? base[key] : undefined, value),
+  ]);
+  return { ...base, ...Object.fromEntries(entries) };
+}
+
+function unknownKey(key: string, known: readonly string[]): string {
+  const plain = (name: string): string => name.toLowerCase().replace(/[-_\s]/g, "");
+  const nearest = known.length > 0 ? closest(plain(key), known.map(plain)) : undefined;
+  const name = known.find((candidate) => plain(candidate) === nearest);
+  if (nearest === undefined) return "Unknown key";
+  if (distance(plain(key), nearest) <= Math.max(2, key.length / 3)) return `Unknown key. Did you mean "${name}"?`;
+  return `Unknown key. The nearest is "${name}", of: ${known.join(", ")}`;
+}
+
+/** In place of zod's wording. It never repeats a value, which may be a credential. */
+const wording: z.core.$ZodErrorMap = (issue) => {
+  if (issue.code === "unrecognized_keys") {
+    const known = Object.keys((issue.inst as z.ZodObject).shape);
+    return issue.keys.map((key) => unknownKey(key, known)).join("\n");
+  }
+  if (issue.code === "invalid_key") return issue.issues[0]?.message;
+  if (issue.code === "invalid_value") return `Expected one of: ${issue.values.join(", ")}`;
+  if (issue.code === "invalid_union" && Array.isArray(issue.options)) {
+    return `Expected one of: ${issue.options.join(", ")}`;
+  }
+  if (issue.code !== "invalid_type") return undefined;
+  return issue.input === undefined ? "This key is required" : `Expected ${KINDS[issue.expected] ?? issue.expected}`;
+};
+
+/** Reads a typed value as the type that the schema wants: `4280` from a flag as a number, `version: 1.0` as text. */
+function retyped(issue: Issue, value: unknown, written: string | undefined): { value: unknown } | undefined {
+  const expected = issue.code === "invalid_type" ? issue.expected : undefined;
+  // A key with nothing after it, as when all below it is commented out.
+  if (value === null) return { value: expected === "object" || expected === "record" ? {} : undefined };
+  if (typeof value !== "string") return expected === "string" && written ? { value: written } : undefined;
+  if (expected === "number" && /^\s*-?\d+(\.\d+)?\s*$/.test(value)) return { value: Number(value) };
+  if (expected === "boolean" && /^\s*(true|yes|on|1)\s*$/i.test(value)) return { value: true };
+  if (expected === "boolean" && /^\s*(false|no|off|0)\s*$/i.test(value)) return { value: false };
+  return undefined;
+}
+
+export function describeFault(source: Source, path: Path, message: string): string {
+  return `${source.locate(path)}: ${dotted(path)}: ${source.fault?.(path) ?? message}`;
+}
+
+/** Lays the sources over each other, later ones on top, and checks the result. The error lists every fault. */
+export function checkSettings<Schema extends z.ZodType>(schema: Schema, sources: readonly Source[]): z.output<Schema> {
+  const values = sources.reduce<unknown>((under, source) => merge(under, source.values), {});
+  // A missing key is laid at the door of whoever gave its parent.
+  const sourceOf = (path: Path): Source =>
+    sources.findLast((source) => valueAt(source.values, path) !== undefined) ?? sourceOf(path.slice(0, -1));
+
+  function mend(issue: Issue): boolean {
+    const { path } = issue;
+    const { text } = sourceOf(path);
+    const mended = text && retyped(issue, valueAt(values, path), text(path));
+    if (mended) (valueAt(values, path.slice(0, -1)) as Values)[path.at(-1) as PropertyKey] = mended.value;
+    return mended !== undefined;
+  }
+
+  function describe(issue: Issue): string[] {
+    const line = (path: Path, message: string): string => describeFault(sourceOf(path), path, message);
+    if (issue.code !== "unrecognized_keys") return [line(issue.path, issue.message)];
+    const messages = issue.message.split("\n");
+    return issue.keys.map((key, index) => line([...issue.path, key], messages[index] ?? issue.message));
+  }
+
+  for (let pass = 1; ; pass++) {
+    const { data, error } = schema.safeParse(values, { error: wording, jitless: true });
+    if (!error) return data;
+    if (pass < MAX_PASSES && error.issues.filter(mend).length > 0) continue;
+    const lines = [...new Set(error.issues.flatMap(describe))];
+    throw new Error(lines.sort(new Intl.Collator("en", { numeric: true }).compare).join("\n"));
+  }
+}

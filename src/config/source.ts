@@ -1,0 +1,31 @@
+export type Path = readonly PropertyKey[];
+export type Values = Record<PropertyKey, unknown>;
+
+/** One place that settings come from: the file, a variable, a flag or a program. */
+export interface Source {
+  values: Values;
+  /** Names the place of a value for an error message, such as `errand.yaml:12` or `--port`. */
+  locate(path: Path): string;
+  /** The value as it was written. Present where people type values, so that its type is only a guess. */
+  text?(path: Path): string | undefined;
+  /** Why the value at this path cannot be right, whatever the schema makes of it. */
+  fault?(path: Path): string | undefined;
+}
+
+export const isMapping = (value: unknown): value is Values =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+export function valueAt(values: unknown, path: Path): unknown {
+  return path.reduce((parent, key) => (parent as Values | null | undefined)?.[key], values);
+}
+
+export function dotted(path: Path): string {
+  return path
+    .map((key, index) => (typeof key === "number" ? `[${key}]` : `${index > 0 ? "." : ""}${String(key)}`))
+    .join("");
+}
+
+/** A single setting from a flag or a variable. */
+export function single(place: string, name: string, value: string | boolean): Source {
+  return { values: { [name]: value }, locate: () => place, text: () => String(value) };
+}
