@@ -1,0 +1,122 @@
+// The only file that imports the x402 packages, which are optional.
+
+import { x402Client, x402HTTPClient } from "@x402/core/client";
+import type { PaymentRequired } from "@x402/core/types";
+import { registerExactEvmScheme } from "@x402/evm/exact/client";
+import { EVM_NETWORK_CHAIN_ID_MAP } from "@x402/evm/v1";
+import { privateKeyToAccount } from "viem/accounts";
+import { z } from "zod";
+import { MILLION } from "../amount.js";
+import type { WalletSettings } from "../config.js";
+import { notPaid, type Payment } from "../payments.js";
+
+const CHAIN_IDS = new Map<string, number>(Object.entries(EVM_NETWORK_CHAIN_ID_MAP));
+
+const address = z.string().regex(/^0x[\da-fA-F]{40}$/);
+const atomic = z.string().regex(/^[1-9]\d{0,76}$/);
+
+/** The fields that Errand judges, of an offer that it can sign: a fixed sum, by EIP-3009. */
+const offerFields = z.object({
+  scheme: z.literal("exact"),
+  network: z.string(),
+  asset: address,
+  payTo: address,
+  maxTimeoutSeconds: z.int().positive(),
+  extra: z.object({ name: z.string(), version: z.string(), assetTransferMethod: z.literal("eip3009").optional() }),
+});
+
+/** Each version signs the sum in a field of its own, and only that one may be judged. */
+const OFFERS = {
+  1: offerFields.extend({ maxAmountRequired: atomic }).transform((offer) => ({
+    ...offer,
+    amount: offer.maxAmountRequired,
+    network: `eip155:${CHAIN_IDS.get(offer.network)}`,
+  })),
+  2: offerFields.extend({ amount: atomic }),
+};
+
+const demand = z.looseObject({ x402Version: z.literal([1, 2]), accepts: z.array(z.unknown()) });
+
+const settlement = z.object({
+  success: z.boolean(),
+  errorReason: z.string().optional().catch(undefined),
+  transaction: z
+    .string()
+    .regex(/^0x[\da-fA-F]{64}$/)
+    .optional()
+    .catch(undefined),
+});
+
+export type Settlement = z.output<typeof settlement>;
+
+function attempt<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Reads a seller's terms and signs for them. It talks to no chain: the seller's facilitator settles. */
+export class Wallet {
+  readonly address: string;
+  readonly #assets: WalletSettings["assets"];
+  readonly #client: x402HTTPClient;
+
+  constructor({ privateKey, assets }: WalletSettings) {
+    // The library's own message would print the key.
+    const signer = attempt(() => privateKeyToAccount(privateKey));
+    if (!signer) throw new Error("wallet.privateKey is not a valid secp256k1 key.");
+    // Its own controls would allow every well-known token, and know nothing of a listing's price.
+    const client = new x402Client().setSpendControls(false);
+    this.#client = new x402HTTPClient(registerExactEvmScheme(client, { signer }));
+    this.#assets = assets;
+    this.address = signer.address;
+  }
+
+  /** Signs for the cheapest offer in an allowed token. v2 has its terms in a header, and v1 in the body. */
+  async sign(headers: Headers, body: string): Promise<Payment> {
+    const json = attempt(() => JSON.parse(body));
+    const terms = demand.safeParse(
+      attempt(() => this.#client.getPaymentRequiredResponse((name) => headers.get(name), json)),
+    );
+    if (!terms.success) throw notPaid("The agent answered HTTP 402, but with no terms in x402 version 1 or 2.");
+    const { x402Version, accepts } = terms.data;
+    const [cheapest] = accepts
+      .flatMap((given) => {
+        const offer = OFFERS[x402Version].safeParse(given).data;
+        const cost = offer && this.#cost(offer);
+        return offer && cost ? { given, offer, cost } : [];
+      })
+      .sort((a, b) => a.cost - b.cost);
+    if (!cheapest) {
+      throw notPaid(
+        'The agent asks for payment, but not by the scheme "exact" (EIP-3009) in a token of wallet.assets.',
+      );
+    }
+    const payload = await this.#client
+      .createPaymentPayload({ ...terms.data, accepts: [cheapest.given] } as PaymentRequired)
+      .catch(() => Promise.reject(notPaid("The agent's x402 terms are not ones that can be signed.")));
+    const { network, asset, amount, payTo } = cheapest.offer;
+    return {
+      headers: this.#client.encodePaymentSignatureHeader(payload),
+      cost: cheapest.cost,
+      receipt: { x402Version, state: "sent", network, asset, amount, payer: this.address, payTo },
+    };
+  }
+
+  /** The seller's word on a payment, if it gave one that can be read. */
+  settlement(headers: Headers): Settlement | undefined {
+    return settlement.safeParse(attempt(() => this.#client.getPaymentSettleResponse((name) => headers.get(name)))).data;
+  }
+
+  /** One whole token is one credit. Rounded up, so that no limit is passed by a fraction. */
+  #cost({ network, asset, amount }: { network: string; asset: string; amount: string }): number | undefined {
+    const allowed = this.#assets.find(
+      (one) => one.network === network && one.address.toLowerCase() === asset.toLowerCase(),
+    );
+    if (!allowed) return undefined;
+    const unit = 10n ** BigInt(allowed.decimals);
+    return Number((BigInt(amount) * BigInt(MILLION) + unit - 1n) / unit);
+  }
+}

@@ -1,0 +1,69 @@
+import { type Command, InvalidArgumentError } from "commander";
+import type { openLedger } from "../app.js";
+import { print, remark, table, withExamples } from "./output.js";
+import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
+
+type Ledger = Awaited<ReturnType<typeof openLedger>>;
+type Balance = Awaited<ReturnType<Ledger["balance"]>>;
+
+interface MoveFlags extends StoreFlags {
+  note?: string;
+  reference?: string;
+}
+
+function withLedger<T>(flags: StoreFlags, work: (ledger: Ledger) => Promise<T>): Promise<T> {
+  return withStore(flags, async (host) => work(await (await import("../app.js")).openLedger(host)));
+}
+
+function printBalance(flags: StoreFlags, balance: Balance): void {
+  print(flags, balance, `${balance.account}: ${balance.available} available, ${balance.reserved} reserved`);
+}
+
+function count(text: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError("Expected a whole number above zero.");
+  return Number(text);
+}
+
+function addMovement(credits: Command, name: "grant" | "withdraw", description: string): void {
+  storeCommand(credits, `${name} <account> <amount>`, description)
+    .option("--note <text>", "shown on the account's statement")
+    .option("--reference <id>", "such as an invoice number; a repeat with the same one moves nothing")
+    .action(async (account: string, amount: string, flags: MoveFlags) => {
+      const movement = { amount, note: flags.note, reference: flags.reference };
+      printBalance(flags, await withLedger(flags, (ledger) => ledger[name](account, movement)));
+    });
+}
+
+export function addCreditsCommand(program: Command): void {
+  const credits = program.command("credits").description("grant credits, and read balances and statements");
+  withExamples(credits, ["errand credits grant ada 25 --reference invoice-17", "errand credits balance platform:fees"]);
+
+  addMovement(credits, "grant", "add credits to an account, which is a key's name");
+  addMovement(credits, "withdraw", "take back credits, or record that earnings were paid out");
+
+  storeCommand(credits, "balance <account>", "show what an account holds").action(
+    async (account: string, flags: StoreFlags) =>
+      printBalance(flags, await withLedger(flags, (ledger) => ledger.balance(account))),
+  );
+
+  storeCommand(credits, "statement <account>", "list an account's entries, newest first")
+    .option("--limit <count>", "how many", count, 50)
+    .action(async (account: string, flags: StoreFlags & { limit: number }) => {
+      const entries = await withLedger(flags, (ledger) => ledger.statement(account, flags.limit));
+      const rows = entries.map(({ time, kind, available, reserved, balance, agent, taskId, note }) => [
+        ...[time, kind, available, reserved, balance],
+        taskId ? `${agent} ${taskId}` : (note ?? ""),
+      ]);
+      print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
+    });
+
+  storeCommand(credits, "audit", "check that the ledger adds up, and exit with 1 if not").action(
+    async (flags: StoreFlags) => {
+      const audit = await withLedger(flags, (ledger) => ledger.audit());
+      print(flags, audit, table(Object.entries(audit).map(([name, value]) => [name, `${value}`])));
+      if (audit.ok) return;
+      remark("error: The ledger does not add up.");
+      process.exitCode = 1;
+    },
+  );
+}
