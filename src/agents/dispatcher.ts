@@ -1,6 +1,5 @@
-import { createHash } from "node:crypto";
 import type { Engine } from "../engine/engine.js";
-import { newId } from "../engine/ids.js";
+import { digestOf, newId } from "../engine/ids.js";
 import type { EventStream, Scope, Submission } from "../engine/types.js";
 import type { Caller } from "../protocol/caller.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
@@ -20,8 +19,6 @@ import { checkInput, checkLimits, chooseSkill } from "./input.js";
 import type { Registry } from "./registry.js";
 
 export const scopeOf = ({ agent, caller }: Call): Scope => ({ agent: agent.id, owner: caller.id });
-
-const digest = (value: unknown): string => createHash("sha256").update(JSON.stringify(value)).digest("base64url");
 
 function forbidden(caller: Caller, agent: Agent): A2AError {
   const message =
@@ -56,6 +53,11 @@ export class Dispatcher {
     return fold.direct && !returnImmediately ? { message: fold.direct } : { task: fold.task(historyLength) };
   }
 
+  /** Gives the task once it ends or asks, also where `send` would give only its message. */
+  async run(call: Call, request: SendMessageRequest): Promise<Task> {
+    return (await this.engine.send(await this.#admit(call, request), { wait: true, onWait: call.onWait })).task();
+  }
+
   /** Begins with the task, and ends when the task ends or asks a question (§11.7). */
   async stream(call: Call, request: SendMessageRequest): Promise<EventStream> {
     return this.engine.stream(await this.#admit(call, request), request.configuration?.historyLength);
@@ -81,7 +83,9 @@ export class Dispatcher {
   async #admit(call: Call, request: SendMessageRequest): Promise<Submission> {
     const { agent, caller, idempotencyKey } = call;
     checkLimits(call, request, this.limits);
-    const asked = request.message.taskId ? await this.engine.tasks.row(scopeOf(call), request.message.taskId) : undefined;
+    const asked = request.message.taskId
+      ? await this.engine.tasks.row(scopeOf(call), request.message.taskId)
+      : undefined;
     if (asked && request.message.contextId && request.message.contextId !== asked.context) {
       throw invalidField("message.contextId", `Task ${asked.id} belongs to another context`);
     }
@@ -112,9 +116,9 @@ export class Dispatcher {
         idempotencyKey === undefined
           ? undefined
           : {
-              digest: digest([agent.id, caller.id, idempotencyKey]),
+              digest: digestOf([agent.id, caller.id, idempotencyKey]),
               // Without the message's id, which some clients make afresh for each attempt.
-              fingerprint: digest([{ ...request.message, messageId: "" }, metadata, input, account]),
+              fingerprint: digestOf([{ ...request.message, messageId: "" }, metadata, input, account]),
             },
     };
   }

@@ -19,6 +19,8 @@ export interface AskOptions {
   auth?: boolean;
   /** Keep the handler alive while it waits, for work that cannot be replayed, such as a child process. */
   hold?: boolean;
+  /** Merged into the task's metadata. */
+  metadata?: Metadata;
 }
 
 /** An earlier task of the same caller in the same context. */

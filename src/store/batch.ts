@@ -31,8 +31,8 @@ export interface Write {
 
 type Result = Commit | { refusal: unknown } | undefined;
 
-const CHANGING = ["state", "seq", "epoch", "node", "crashes", "output", "hooks", "updated", "due"] as const;
-const COLUMNS = ["id", "agent", "owner", "context", "skill", "parent", "created", ...CHANGING] as const;
+const CHANGING = ["parent", "state", "seq", "epoch", "node", "crashes", "output", "hooks", "updated", "due"] as const;
+const COLUMNS = ["id", "agent", "owner", "context", "skill", "created", ...CHANGING] as const;
 
 /** Applies many writes in one transaction, with a number of statements that does not grow with theirs. */
 export class Batch {

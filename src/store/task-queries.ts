@@ -5,7 +5,9 @@ import type { Scope, TaskRow } from "./task-row.js";
 /** Enough of a row to tell whether a reader is behind or a run has lost its task. */
 export type TaskHead = Pick<TaskRow, "id" | "seq" | "epoch" | "state">;
 
-const ENDED = `(${ENDED_STATES.map((state) => `'${state}'`)})`;
+const listOf = (states: readonly string[]): string => `(${states.map((state) => `'${state}'`)})`;
+const ENDED = listOf(ENDED_STATES);
+const STOPPED = listOf(ENDED_STATES.filter((state) => state !== "TASK_STATE_COMPLETED"));
 const ids = (rows: { id: string }[]): string[] => rows.map((row) => row.id);
 
 export function findTask(sql: Sql, id: string): Promise<TaskRow | undefined> {
@@ -31,12 +33,13 @@ export async function findOpenChildren(sql: Sql, parent: string): Promise<string
   return ids(await sql.all(`SELECT id FROM tasks WHERE parent = ? AND state NOT IN ${ENDED}`, [parent]));
 }
 
-export async function findRunningChildrenOfEnded(sql: Sql): Promise<string[]> {
+/** Those whose parent has ended in any way but completing. */
+export async function findRunningChildrenOfStopped(sql: Sql): Promise<string[]> {
   // The || keeps the search on the running tasks, which are few, and off the children, which only grow.
   return ids(
     await sql.all(
       `SELECT id FROM tasks AS child WHERE node IS NOT NULL
-       AND (SELECT state FROM tasks WHERE id = child.parent || '') IN ${ENDED}`,
+       AND (SELECT state FROM tasks WHERE id = child.parent || '') IN ${STOPPED}`,
     ),
   );
 }

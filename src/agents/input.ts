@@ -1,0 +1,85 @@
+// The checks that a message passes before a task exists.
+
+import { A2AError, type FieldViolation, invalidField } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import { dataOf, mediaTypeOf } from "../protocol/parts.js";
+import type { Message, SendMessageRequest } from "../protocol/types.js";
+import type { Agent } from "./agent.js";
+import type { Call } from "./call.js";
+import type { Skill } from "./skill.js";
+
+function nestsDeeper(value: unknown, levels: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
+}
+
+export function checkLimits(call: Call, { message, metadata }: SendMessageRequest, limits: Limits): void {
+  const past = (field: string, limit: keyof Limits, unit: string): A2AError =>
+    invalidField(field, `Past the limit of ${limits[limit]} ${unit} (limits.${limit})`);
+  if ((call.hops ?? 0) > limits.hops) throw past("X-Errand-Hops", "hops", "hops from agent to agent");
+  if (message.parts.length > limits.parts) throw past("message.parts", "parts", "parts");
+  const textLimit = call.agent.textLimit ?? "textCharacters";
+  const characters = message.parts.reduce((sum, part) => sum + (part.text?.length ?? 0), 0);
+  if (characters > limits[textLimit]) throw past("message.parts", textLimit, "characters of text");
+  for (const name of ["messageId", "contextId", "taskId"] as const) {
+    if ((message[name]?.length ?? 0) > limits.idLength) throw past(`message.${name}`, "idLength", "characters");
+  }
+  // It is stored as a column, and the two databases would not keep these alike.
+  if (message.contextId && (message.contextId.includes("\0") || !message.contextId.isWellFormed())) {
+    throw invalidField("message.contextId", "Expected text without NUL characters or lone surrogates");
+  }
+  const tooDeep = (value: unknown): boolean => nestsDeeper(value, limits.jsonDepth);
+  if (tooDeep(metadata) || tooDeep(call.input)) throw past("metadata", "jsonDepth", "levels of nesting");
+  if (tooDeep(message.metadata) || message.parts.some((part) => tooDeep(part.data) || tooDeep(part.metadata))) {
+    throw past("message", "jsonDepth", "levels of nesting");
+  }
+}
+
+export function chooseSkill(agent: Agent, { message, metadata }: SendMessageRequest): string {
+  const named = metadata?.skill ?? message.metadata?.skill;
+  if (named !== undefined && named !== null && typeof named !== "string") {
+    throw invalidField("metadata.skill", "Expected the id of a skill, as a string");
+  }
+  const wanted =
+    named || agent.defaultSkill || (agent.skills.size === 1 ? agent.skills.keys().next().value : undefined);
+  const id = wanted === undefined || agent.skills.has(wanted) ? wanted : agent.aliases?.get(wanted);
+  if (id !== undefined && agent.skills.has(id)) return id;
+  const shown = [...agent.skills].flatMap(([name, skill]) => (skill.hidden ? [] : name));
+  const problem =
+    wanted === undefined ? "Name a skill in metadata.skill." : `There is no skill "${wanted.slice(0, 100)}".`;
+  throw new A2AError("SKILL_NOT_FOUND", `${problem} This agent has: ${shown.join(", ") || "none"}.`);
+}
+
+const essence = (mediaType: string): string => (mediaType.split(";")[0] ?? "").trim().toLowerCase();
+
+function takes(mode: string, mediaType: string): boolean {
+  const [type, subtype = "*"] = essence(mode).split("/");
+  const [givenType, givenSubtype] = essence(mediaType).split("/");
+  return (type === "*" || type === givenType) && (subtype === "*" || subtype === givenSubtype);
+}
+
+/** The schema describes the first message only, since an answer has the shape that its question asks for. */
+export async function checkInput(skill: Skill | undefined, message: Message, answers: boolean): Promise<void> {
+  const modes = skill?.inputModes;
+  const refused = modes && message.parts.map(mediaTypeOf).find((type) => !modes.some((mode) => takes(mode, type)));
+  if (refused) {
+    throw new A2AError(
+      "CONTENT_TYPE_NOT_SUPPORTED",
+      `This skill takes ${modes.join(", ")}, and not ${refused.slice(0, 100)}.`,
+    );
+  }
+  if (answers || !skill?.data) return;
+  const data = dataOf(message.parts);
+  const { issues } = await skill.data["~standard"].validate(data);
+  if (!issues) return;
+  const violations = issues.slice(0, 20).map(
+    ({ path = [], message }): FieldViolation => ({
+      field: ["data", ...path.map((step) => String(typeof step === "object" ? step.key : step))].join("."),
+      description: message,
+    }),
+  );
+  const problems = violations.map(({ field, description }) => `${field}: ${description}`).join("; ");
+  throw new A2AError("INVALID_PARAMS", data === undefined ? `This skill needs a data part. ${problems}` : problems, {
+    violations,
+  });
+}

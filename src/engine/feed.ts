@@ -1,0 +1,62 @@
+import type { Commit } from "../store/batch.js";
+import type { Sql } from "../store/database.js";
+import { Cursor } from "./cursor.js";
+
+/** The open cursors of this node, by task. */
+export class Feed {
+  readonly #cursors = new Map<string, Set<Cursor>>();
+  readonly #senders = new Set<Cursor>();
+
+  constructor(private readonly sql: Sql) {}
+
+  /** Whether a caller still waits for the outcome of its own message. */
+  get awaited(): boolean {
+    return this.#senders.size > 0;
+  }
+
+  /** The cursor starts before the first entry. It must be closed. */
+  open(taskId: string, reader: "sender" | "observer"): Cursor {
+    const cursor = new Cursor(taskId, this.sql, this.#remove);
+    const cursors = this.#cursors.get(taskId);
+    if (cursors) cursors.add(cursor);
+    else this.#cursors.set(taskId, new Set<Cursor>().add(cursor));
+    if (reader === "sender") this.#senders.add(cursor);
+    return cursor;
+  }
+
+  readonly #remove = (cursor: Cursor): void => {
+    const cursors = this.#cursors.get(cursor.taskId);
+    cursors?.delete(cursor);
+    if (cursors?.size === 0) this.#cursors.delete(cursor.taskId);
+    this.#senders.delete(cursor);
+  };
+
+  has(taskId: string): boolean {
+    return this.#cursors.has(taskId);
+  }
+
+  taskIds(): Iterable<string> {
+    return this.#cursors.keys();
+  }
+
+  publish({ row, entries, json }: Commit): void {
+    const cursors = this.#cursors.get(row.id);
+    if (!cursors || entries.length === 0) return;
+    const characters = json.reduce((sum, text) => sum + text.length, 0);
+    for (const cursor of cursors) cursor.offer(row.seq, entries, characters);
+  }
+
+  /** For entries that this node did not see being stored. */
+  grew(taskId: string, head: number): void {
+    for (const cursor of this.#cursors.get(taskId) ?? []) cursor.grew(head);
+  }
+
+  fail(taskId: string, error: unknown): void {
+    for (const cursor of this.#cursors.get(taskId) ?? []) cursor.fail(error);
+  }
+
+  /** Tells only those who wait for a reply. An observer waits on, as the task does. */
+  failSenders(taskId: string, error: unknown): void {
+    for (const cursor of this.#cursors.get(taskId) ?? []) if (this.#senders.has(cursor)) cursor.fail(error);
+  }
+}

@@ -1,0 +1,122 @@
+import { invalidField, taskNotFound } from "../protocol/errors.js";
+import { REPLY, TaskFold } from "../protocol/fold.js";
+import type { Entry, LogPage } from "../protocol/log.js";
+import { textOf } from "../protocol/parts.js";
+import type { ListTasksRequest, ListTasksResponse, Task } from "../protocol/types.js";
+import type { Database } from "../store/database.js";
+import { countTasks, listTasks, type Position } from "../store/task-list.js";
+import { readPage, readTalk } from "../store/task-log.js";
+import { findEarlierTasks, findTask } from "../store/task-queries.js";
+import type { Scope, TaskRow } from "../store/task-row.js";
+import type { RunTask, Turn } from "./types.js";
+
+const DEFAULT_PAGE_SIZE = 50;
+/** A page with artifacts ends early once it holds this much output. */
+const PAGE_OUTPUT_BYTES = 16 * 1024 * 1024;
+
+const tokenOf = ({ updated, id }: Position): string => Buffer.from(`${updated} ${id}`).toString("base64url");
+
+function positionOf(token: string): Position {
+  const [, updated, id] = /^(\d{1,15}) ([\w-]+)$/.exec(Buffer.from(token, "base64url").toString()) ?? [];
+  if (!id) throw invalidField("pageToken", "Expected the nextPageToken of an earlier page");
+  return { updated: Number(updated), id };
+}
+
+/** Reads stored tasks. Without a scope it reads anyone's; with one, another's task looks like no task. */
+export class TaskReader {
+  constructor(private readonly db: Database) {}
+
+  async row(scope: Scope | undefined, id: string): Promise<TaskRow> {
+    // No id holds a NUL, and PostgreSQL refuses to look for one.
+    const row = id.includes("\0") ? undefined : await findTask(this.db, id);
+    if (!row || (scope && (row.agent !== scope.agent || row.owner !== scope.owner))) throw taskNotFound(id);
+    return row;
+  }
+
+  async read(scope: Scope | undefined, id: string): Promise<TaskFold> {
+    return this.#fold(await this.row(scope, id));
+  }
+
+  /** Some of the entries after number `after`. */
+  log(id: string, after: number): Promise<LogPage | undefined> {
+    return readPage(this.db, id, after);
+  }
+
+  /** Visits the entries that `row` counts, which is a whole number of commits. */
+  async scan(row: TaskRow, visit: (entry: Entry) => void): Promise<void> {
+    let rows: number | undefined;
+    for (let seq = 0; seq < row.seq; ) {
+      // A long log must not hold up other callers.
+      if (rows) await new Promise(setImmediate);
+      const page = await readPage(this.db, row.id, seq, rows);
+      if (!page) throw taskNotFound(row.id);
+      for (const entry of page.entries) if (seq++ < row.seq) visit(entry);
+      rows = page.nextRows;
+    }
+  }
+
+  async #fold(row: TaskRow, also?: (entry: Entry) => void): Promise<TaskFold> {
+    const fold = new TaskFold(row.id, row.context);
+    await this.scan(row, (entry) => {
+      fold.add(entry);
+      also?.(entry);
+    });
+    return fold;
+  }
+
+  async list(scope: Scope, request: ListTasksRequest): Promise<ListTasksResponse> {
+    const { contextId, status, statusTimestampAfter, pageToken, historyLength } = request;
+    const pageSize = request.pageSize || DEFAULT_PAGE_SIZE;
+    const after = pageToken ? positionOf(pageToken) : undefined;
+    if (contextId?.includes("\0")) return { tasks: [], nextPageToken: "", pageSize, totalSize: 0 };
+    const since = statusTimestampAfter ? Date.parse(statusTimestampAfter) : undefined;
+    const filter = { ...scope, context: contextId || undefined, state: status, since };
+    const [found, totalSize] = await Promise.all([
+      listTasks(this.db, filter, after, pageSize + 1),
+      countTasks(this.db, filter),
+    ]);
+    const rows = found.slice(0, pageSize);
+    const tasks = await (request.includeArtifacts ? this.#whole(rows, historyLength) : this.#talk(rows, historyLength));
+    const last = tasks.length < found.length ? rows[tasks.length - 1] : undefined;
+    return { tasks, nextPageToken: last ? tokenOf(last) : "", pageSize, totalSize };
+  }
+
+  async #whole(rows: readonly TaskRow[], historyLength: number | undefined): Promise<Task[]> {
+    const tasks: Task[] = [];
+    let output = 0;
+    for (const row of rows) {
+      if (output > PAGE_OUTPUT_BYTES) break;
+      output += row.output;
+      tasks.push({ artifacts: [], ...(await this.#fold(row)).task(historyLength) });
+    }
+    return tasks;
+  }
+
+  async #talk(rows: readonly TaskRow[], historyLength: number | undefined): Promise<Task[]> {
+    const folds = new Map(rows.map((row) => [row.id, new TaskFold(row.id, row.context)]));
+    for (const { task, entries } of await readTalk(this.db, [...folds.keys()])) {
+      for (const entry of JSON.parse(entries) as Entry[]) if (entry.type !== "artifact") folds.get(task)?.add(entry);
+    }
+    return [...folds.values()].map((fold) => fold.task(historyLength));
+  }
+
+  /** The tasks that came before `task` in its context, oldest first. */
+  async turns(task: RunTask, limit: number): Promise<Turn[]> {
+    const turns: Turn[] = [];
+    for (const row of (await findEarlierTasks(this.db, task, limit)).reverse()) {
+      const steps: Turn["steps"] = [];
+      const fold = await this.#fold(row, (entry) => {
+        if (entry.type === "step" && !entry.error) steps.push({ name: entry.name, result: entry.result });
+      });
+      const earlier = fold.task();
+      const reply = earlier.artifacts?.find(({ artifactId }) => artifactId === REPLY) ?? earlier.status.message;
+      turns.push({
+        text: textOf(earlier.history?.[0]?.parts ?? []),
+        reply: textOf(reply?.parts ?? []),
+        task: earlier,
+        steps,
+      });
+    }
+    return turns;
+  }
+}
