@@ -1,0 +1,188 @@
+// The requests of A2A v1.0, read as ProtoJSON (§5.5, §5.7): unknown fields are dropped, null counts as absent,
+// and snake_case names and enum numbers are accepted. Nothing else is coerced.
+
+import { z } from "zod";
+import { A2AError, type FieldViolation } from "./errors.js";
+import { isObject } from "./json.js";
+import type {
+  GetTaskRequest,
+  ListTasksRequest,
+  Metadata,
+  Role,
+  SendMessageRequest,
+  TaskPushNotificationConfig,
+  TaskState,
+} from "./types.js";
+
+const VIOLATIONS_SHOWN = 10;
+
+export function invalidFields(all: readonly FieldViolation[]): A2AError {
+  const violations = all.slice(0, VIOLATIONS_SHOWN);
+  const message = violations.map(({ field, description }) => `${field}: ${description}`).join("; ");
+  return new A2AError("INVALID_PARAMS", message, { violations });
+}
+
+const wording = (issue: z.core.$ZodRawIssue): string | undefined =>
+  issue.input === undefined ? "Required" : undefined;
+
+/** Makes a schema into a function that gives its output, or throws INVALID_PARAMS with the fields at fault. */
+export function reader<T>(schema: z.ZodType<T>): (params: unknown) => T {
+  return (params) => {
+    const result = schema.safeParse(params ?? {}, { error: wording });
+    if (result.success) return result.data;
+    throw invalidFields(
+      result.error.issues.map(({ path, message }) => ({
+        field: z.core.toDotPath(path) || "params",
+        description: message,
+      })),
+    );
+  };
+}
+
+/** A protobuf message. An empty string is its field's default, and so absent, except in a `oneof`. */
+function proto<Shape extends z.ZodRawShape>(shape: Shape, oneof: readonly string[] = []) {
+  const fields = Object.keys(shape).map((name) => ({
+    name,
+    snake: name.replace(/[A-Z]/g, "_$&").toLowerCase(),
+    keepsEmpty: oneof.includes(name),
+    // A google.protobuf.Value has null among its values.
+    keepsNull: name === "data",
+  }));
+  return z.preprocess((json) => {
+    if (!isObject(json)) return json;
+    const known: Metadata = {};
+    for (const { name, snake, keepsEmpty, keepsNull } of fields) {
+      const value = json[name] === undefined ? json[snake] : json[name];
+      if (value === undefined || (value === null && !keepsNull) || (value === "" && !keepsEmpty)) continue;
+      known[name] = value;
+    }
+    return known;
+  }, z.object(shape));
+}
+
+/** `names` are in the order of their numbers, from 1. Number 0 is `unspecified`, which counts as absent. */
+function named<Name extends string>(unspecified: string, names: readonly Name[]): (value: unknown) => unknown {
+  return (value) => {
+    if (value === 0 || value === unspecified) return undefined;
+    return typeof value === "number" ? (names[value - 1] ?? value) : value;
+  };
+}
+
+const ROLES: readonly Role[] = ["ROLE_USER", "ROLE_AGENT"];
+const STATES: readonly TaskState[] = [
+  "TASK_STATE_SUBMITTED",
+  "TASK_STATE_WORKING",
+  "TASK_STATE_COMPLETED",
+  "TASK_STATE_FAILED",
+  "TASK_STATE_CANCELED",
+  "TASK_STATE_INPUT_REQUIRED",
+  "TASK_STATE_REJECTED",
+  "TASK_STATE_AUTH_REQUIRED",
+];
+
+/** ProtoJSON allows a number to be written as a string, which is also how a query gives it. */
+const int32 = (min: number, max = 2 ** 31 - 1) =>
+  z
+    .preprocess(
+      (value) => (typeof value === "string" && /^-?\d+$/.test(value) ? Number(value) : value),
+      z.int().min(min).max(max),
+    )
+    .optional();
+
+const words = z.string().optional();
+const strings = z.array(z.string()).optional();
+const flag = z.boolean().optional();
+const metadata = z.custom<Metadata>(isObject, "Expected an object").optional();
+
+/** Either alphabet, with or without padding. It is stored in the standard one, padded. */
+const bytes = z
+  .string()
+  .refine((text) => /^[A-Za-z\d+/_-]*={0,2}$/.test(text), { error: "Expected base64", abort: true })
+  .refine((text) => (text.endsWith("=") ? text.length % 4 === 0 : text.length % 4 !== 1), "Expected base64")
+  .transform((text) => Buffer.from(text, "base64").toString("base64"));
+
+const CONTENTS = ["text", "raw", "url", "data"] as const;
+
+const part = proto(
+  {
+    text: words,
+    raw: bytes.optional(),
+    url: z.string().min(1).optional(),
+    data: z.unknown().optional(),
+    filename: words,
+    mediaType: words,
+    metadata,
+  },
+  CONTENTS,
+)
+  // Writers that spell out every field give `data: null` beside the real content.
+  .overwrite((part) => {
+    if (part.data === null && (part.text ?? part.raw ?? part.url) !== undefined) delete part.data;
+    return part;
+  })
+  .refine(
+    (part) => CONTENTS.filter((name) => part[name] !== undefined).length === 1,
+    "Expected exactly one of text, raw, url and data",
+  );
+
+const message = proto({
+  messageId: z.string(),
+  role: z.preprocess(named("ROLE_UNSPECIFIED", ROLES), z.enum(ROLES)),
+  parts: z.array(part).min(1, "At least one part is required"),
+  contextId: words,
+  taskId: words,
+  metadata,
+  extensions: strings,
+  referenceTaskIds: strings,
+});
+
+const pushConfig = {
+  id: words,
+  taskId: words,
+  url: z.string(),
+  token: words,
+  authentication: proto({ scheme: z.string(), credentials: words }).optional(),
+};
+
+const configuration = proto({
+  acceptedOutputModes: strings,
+  taskPushNotificationConfig: proto(pushConfig).optional(),
+  historyLength: int32(0),
+  returnImmediately: flag,
+});
+
+type Reader<T> = (params: unknown) => T;
+
+export const readSendMessage: Reader<SendMessageRequest> = reader(
+  proto({ message, configuration: configuration.optional(), metadata }),
+);
+
+export const readGetTask: Reader<GetTaskRequest> = reader(proto({ id: z.string(), historyLength: int32(0) }));
+
+/** For CancelTask and SubscribeToTask. */
+export const readTaskId: Reader<{ id: string }> = reader(proto({ id: z.string() }));
+
+export const readListTasks: Reader<ListTasksRequest> = reader(
+  proto({
+    contextId: words,
+    status: z.preprocess(named("TASK_STATE_UNSPECIFIED", STATES), z.enum(STATES).optional()).optional(),
+    pageSize: int32(1, 100),
+    pageToken: words,
+    historyLength: int32(0),
+    statusTimestampAfter: z.iso.datetime({ offset: true, error: "Expected an ISO 8601 time with a zone" }).optional(),
+    includeArtifacts: flag,
+  }),
+);
+
+export const readCreatePushConfig: Reader<TaskPushNotificationConfig> = reader(
+  proto({ ...pushConfig, taskId: z.string() }),
+);
+
+/** For GetTaskPushNotificationConfig and DeleteTaskPushNotificationConfig. */
+export const readPushConfigId: Reader<{ taskId: string; id: string }> = reader(
+  proto({ taskId: z.string(), id: z.string() }),
+);
+
+export const readListPushConfigs: Reader<{ taskId: string; pageSize?: number; pageToken?: string }> = reader(
+  proto({ taskId: z.string(), pageSize: int32(0), pageToken: words }),
+);

@@ -1,0 +1,33 @@
+import type { FastifyInstance, RouteOptions } from "fastify";
+import { A2AError } from "../protocol/errors.js";
+import type { ServerContext } from "./context.js";
+import { baseUrlOf } from "./http-call.js";
+
+export const API_PREFIX = "/api/v1";
+
+/** Puts every route of `api` behind a key: an admin's, unless the route has `config: { anyKey: true }`. */
+export function guardApi(api: FastifyInstance, { gate, access }: ServerContext): void {
+  api.addHook("onRequest", async (request, reply) => {
+    reply.header("cache-control", "no-store");
+    const caller = await gate.identify(request.headers);
+    request.caller = caller;
+    // An admin is not counted, and so can always lift a limit.
+    if (caller.admin) return;
+    await access.throttle(caller);
+    if (!request.routeOptions.config.anyKey) throw new A2AError("PERMISSION_DENIED", "This takes an admin key.");
+  });
+}
+
+/** Serves openapi.json for the routes added after this. It is worked out when first asked for. */
+export function describeApi(api: FastifyInstance, context: ServerContext): void {
+  const routes: RouteOptions[] = [];
+  let description: Promise<object> | undefined;
+  api.get("/openapi.json", { config: { anyKey: true } }, async (request) => {
+    description ??= import("./openapi.js").then(({ describeRoutes }) => describeRoutes(routes));
+    return { ...(await description), servers: [{ url: baseUrlOf(context, request) }] };
+  });
+  api.addHook("onRoute", (route) => {
+    // A copy, since Fastify goes on to change the route for its twin with a trailing slash.
+    if (route.method !== "HEAD") routes.push({ ...route });
+  });
+}

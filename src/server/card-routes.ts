@@ -1,0 +1,65 @@
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import type { Agent } from "../agents/agent.js";
+import { type Edition, JWKS_PATH } from "../agents/cards/cards.js";
+import { A2AError } from "../protocol/errors.js";
+import type { ProtocolVersion } from "../protocol/types.js";
+import type { ServerContext } from "./context.js";
+import { AGENT_PATHS, agentIdOf, allowPreflight, baseUrlOf } from "./http-call.js";
+import { versionOf } from "./service-parameters.js";
+
+const PUBLIC = { "access-control-allow-origin": "*", "access-control-expose-headers": "ETag" };
+/** Short, because an agent can be changed or turned off at any time. The ETag makes asking again cheap. */
+const CACHING = "public, max-age=60";
+
+/** A card is how a client learns which versions there are, so one that asks for an unknown version gets it too. */
+function cardVersion({ headers, query }: FastifyRequest): ProtocolVersion | undefined {
+  try {
+    return versionOf(headers, query);
+  } catch {
+    return "1.0";
+  }
+}
+
+/** RFC 9110 §13.2.2: the date counts only where there is no tag. Tags are compared weakly. */
+function isUnchanged({ headers }: FastifyRequest, { etag, modified }: Edition): boolean {
+  const opaque = (tag: string): string => tag.trim().replace(/^W\//, "");
+  const tags = headers["if-none-match"]?.split(",").map(opaque);
+  if (tags) return tags.includes("*") || tags.includes(opaque(etag));
+  return Date.parse(headers["if-modified-since"] ?? "") >= Date.parse(modified.toUTCString());
+}
+
+async function findAgent({ gate, registry }: ServerContext, id: string): Promise<Agent> {
+  gate.requireEnabled();
+  if (!registry.callable(id)) await registry.refresh();
+  const agent = registry.callable(id);
+  if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+  return agent;
+}
+
+async function sendCard(context: ServerContext, reply: FastifyReply, legacyPath: boolean): Promise<FastifyReply> {
+  const { request } = reply.headers(PUBLIC);
+  const agent = await findAgent(context, agentIdOf(request));
+  const options = { version: cardVersion(request), legacyPath };
+  const edition = await context.cards.edition(agent, baseUrlOf(context, request), options);
+  const { publicUrl, trustProxy } = context.config;
+  reply.headers({
+    etag: edition.etag,
+    "last-modified": edition.modified.toUTCString(),
+    "cache-control": CACHING,
+    vary: trustProxy && !publicUrl ? "A2A-Version, X-Forwarded-Host, X-Forwarded-Proto" : "A2A-Version",
+  });
+  return isUnchanged(request, edition) ? reply.code(304).send() : reply.send(edition.card);
+}
+
+/** Cards, and the key that signs them, are public to any origin (§8.2, §8.6). */
+export function addCardRoutes(app: FastifyInstance, context: ServerContext): void {
+  for (const base of ["", ...AGENT_PATHS]) {
+    app.get(`${base}/.well-known/agent-card.json`, (_request, reply) => sendCard(context, reply, false));
+    app.get(`${base}/.well-known/agent.json`, (_request, reply) => sendCard(context, reply, true));
+  }
+  app.get(JWKS_PATH, async (_request, reply) => {
+    const keys = await context.cards.jwks();
+    return reply.headers({ ...PUBLIC, "cache-control": CACHING }).send(keys);
+  });
+  allowPreflight(app, "/.well-known/*");
+}

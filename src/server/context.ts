@@ -1,0 +1,36 @@
+import type { Logger } from "pino";
+import type { Access } from "../access/access.js";
+import type { Cards } from "../agents/cards/cards.js";
+import type { Dispatcher } from "../agents/dispatcher.js";
+import type { Registry } from "../agents/registry.js";
+import type { Engine } from "../engine/engine.js";
+import type { Caller } from "../protocol/caller.js";
+import type { Limits } from "../protocol/limits.js";
+import type { PushConfigs } from "../push/configs.js";
+import type { Gate } from "./gate.js";
+import type { EventWriter } from "./sse.js";
+
+/** What every binding, dialect and route is given. */
+export interface ServerContext {
+  readonly config: { host: string; publicUrl?: string | undefined; trustProxy: boolean; limits: Limits };
+  readonly log: Logger;
+  readonly access: Access;
+  readonly registry: Registry;
+  readonly dispatcher: Dispatcher;
+  readonly engine: Engine;
+  readonly cards: Cards;
+  readonly push: PushConfigs;
+  readonly gate: Gate;
+  readonly sse: EventWriter;
+}
+
+declare module "fastify" {
+  interface FastifyRequest {
+    /** Set under `/api/v1`, and on routes behind `authenticating`. */
+    caller: Caller;
+  }
+  interface FastifyContextConfig {
+    /** Opens a route under `/api/v1` to keys that are not admin keys. */
+    anyKey?: boolean;
+  }
+}

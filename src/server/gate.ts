@@ -1,0 +1,114 @@
+import type { Access } from "../access/access.js";
+import { isLoopback } from "../access/open-server.js";
+import type { Call } from "../agents/call.js";
+import type { Dispatcher } from "../agents/dispatcher.js";
+import type { Caller } from "../protocol/caller.js";
+import { A2AError } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import type { ProtocolVersion } from "../protocol/types.js";
+import {
+  activatedExtensions,
+  type Headers,
+  header,
+  hopsOf,
+  idempotencyKeyOf,
+  keyOf,
+  lastEventIdOf,
+  traceparentOf,
+} from "./service-parameters.js";
+
+const FORWARDING = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
+
+/** A request at the gate, on any binding. */
+export interface Arrival extends Pick<Call, "caller" | "version" | "baseUrl" | "onWait"> {
+  agentId: string;
+  headers: Headers;
+}
+
+function refusal(what: string): A2AError {
+  const remedy = 'Set ERRAND_API_KEY, or run "errand keys create NAME".';
+  return new A2AError("PERMISSION_DENIED", `This server has no key yet, so it refuses ${what}. ${remedy}`);
+}
+
+/** What stands between any binding and the operations: `authenticate` before the body is read, then `admit`. */
+export class Gate {
+  readonly #streams = new Set<(why: A2AError) => void>();
+  /** The last `Host` found to be this machine, since finding out costs more than the rest of the gate. */
+  #localHost: string | undefined;
+  #closed: A2AError | undefined;
+
+  constructor(
+    private readonly access: Access,
+    private readonly dispatcher: Dispatcher,
+    private readonly limits: Limits,
+  ) {}
+
+  requireEnabled(): void {
+    if (this.access.settings.get("a2aEnabled")) return;
+    throw new A2AError("NOT_FOUND", "A2A is turned off on this server (a2aEnabled).");
+  }
+
+  /** Who is calling. For gRPC, give the authority as `host`. */
+  identify(headers: Headers): Caller | Promise<Caller> {
+    if (this.access.open) this.#requireLocal(headers);
+    return this.access.authenticate(keyOf(headers));
+  }
+
+  /** `identify`, for a call to an agent. */
+  authenticate(headers: Headers): Caller | Promise<Caller> {
+    this.requireEnabled();
+    return this.identify(headers);
+  }
+
+  /** Counts the request against its key, finds the agent, and reads the service parameters. */
+  async admit({ caller, agentId, headers, version, baseUrl, onWait }: Arrival): Promise<Call> {
+    const counting = this.access.throttle(caller);
+    if (counting) await counting;
+    const agent = await this.dispatcher.reach(agentId, caller);
+    return {
+      agent,
+      caller,
+      version,
+      baseUrl,
+      onWait,
+      extensions: activatedExtensions(headers, agent),
+      idempotencyKey: idempotencyKeyOf(headers, this.limits.idLength),
+      lastEventId: lastEventIdOf(headers),
+      traceparent: traceparentOf(headers),
+      hops: hopsOf(headers),
+    };
+  }
+
+  /**
+   * Every stream registers here. `end` is called, never synchronously, if the caller's key is revoked or the server
+   * closes. Gives the function to call when the stream is over.
+   */
+  watch(caller: Caller, end: (why: A2AError) => void): () => void {
+    const closed = this.#closed;
+    if (closed) queueMicrotask(() => end(closed));
+    this.#streams.add(end);
+    const stop = this.access.onRevoked(caller.id, () => {
+      end(new A2AError("UNAUTHENTICATED", "The key has been revoked, or the server now requires one."));
+    });
+    return () => {
+      this.#streams.delete(end);
+      stop();
+    };
+  }
+
+  close(): void {
+    this.#closed = new A2AError("UNAVAILABLE", "The server is shutting down. Subscribe to the task again.");
+    for (const end of this.#streams) end(this.#closed);
+  }
+
+  /** Every caller of an open server is its admin, so no proxy and no web page may be one. */
+  #requireLocal(headers: Headers): void {
+    for (const name of FORWARDING) if (headers[name] !== undefined) throw refusal("a forwarded request");
+    const host = header(headers, "host");
+    if (host !== undefined && host !== this.#localHost) {
+      if (!isLoopback(host.replace(/:\d+$/, ""))) throw refusal("a Host that is not this machine");
+      this.#localHost = host;
+    }
+    if (headers.origin !== undefined && headers.origin !== `http://${host}`) throw refusal("pages of another Origin");
+  }
+}

@@ -1,0 +1,85 @@
+// The gate, as the bindings over HTTP pass through it.
+
+import type { FastifyInstance, FastifyReply, FastifyRequest, onRequestHookHandler } from "fastify";
+import { HOST } from "../agents/agent.js";
+import type { Call } from "../agents/call.js";
+import { A2AError } from "../protocol/errors.js";
+import type { ProtocolVersion } from "../protocol/types.js";
+import type { ServerContext } from "./context.js";
+import { extensionsHeader } from "./service-parameters.js";
+
+/** Where agents are served. Routes beneath these find their agent with `agentIdOf`. */
+export const AGENT_PATHS = ["/a2a", "/a2a/:agent"] as const;
+
+const ORIGIN = /^https?:\/\/([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?$/i;
+
+/** Keys are sent by hand and never as cookies, so a page of any origin may use one that it has. */
+const ANY_ORIGIN = {
+  "access-control-allow-origin": "*",
+  "access-control-expose-headers": "A2A-Extensions, X-A2A-Extensions, Retry-After, WWW-Authenticate",
+};
+
+export function agentIdOf(request: FastifyRequest): string {
+  const { agent } = request.params as { agent?: string };
+  if (agent === HOST) throw new A2AError("NOT_FOUND", "The host's own agent is at /a2a.");
+  return agent || HOST;
+}
+
+/** The address at which the caller reached this host (§8.3.1). Fastify heeds `X-Forwarded-*` only with `trustProxy`. */
+export function baseUrlOf({ config }: ServerContext, request: FastifyRequest): string {
+  if (config.publicUrl) return config.publicUrl;
+  const origin = `${request.protocol}://${request.host}`;
+  if (!ORIGIN.test(origin)) throw new A2AError("INVALID_REQUEST", "The Host header is missing or names no host.");
+  return origin;
+}
+
+/** The `onRequest` hook of a route that calls an agent. It turns a stranger away before the body is read. */
+export function authenticating({ gate, access }: ServerContext): onRequestHookHandler {
+  return (request, reply, done) => {
+    if (request.headers.origin !== undefined && !access.open) reply.headers(ANY_ORIGIN);
+    const found = gate.authenticate(request.headers);
+    if (found instanceof Promise) {
+      found.then((caller) => {
+        request.caller = caller;
+        done();
+      }, done);
+    } else {
+      request.caller = found;
+      done();
+    }
+  };
+}
+
+/** Takes a request that has been through `authenticating` the rest of the way through the gate. */
+export async function admit(
+  context: ServerContext,
+  reply: FastifyReply,
+  version: ProtocolVersion,
+  agentId: string = agentIdOf(reply.request),
+): Promise<Call> {
+  const { request, raw } = reply;
+  const { caller, headers } = request;
+  const onWait = (giveUp: () => void): void => {
+    if (raw.destroyed) giveUp();
+    else raw.on("close", () => raw.writableEnded || giveUp());
+  };
+  const baseUrl = baseUrlOf(context, request);
+  const call = await context.gate.admit({ caller, agentId, headers, version, baseUrl, onWait });
+  if (call.extensions) reply.header(extensionsHeader(headers), call.extensions.join(","));
+  return call;
+}
+
+/** Answers a browser's preflight. The request that follows is checked as any other is. */
+export function allowPreflight(app: FastifyInstance, url: string): void {
+  app.options(url, (request, reply) => {
+    void reply
+      .code(204)
+      .headers({
+        ...ANY_ORIGIN,
+        "access-control-allow-methods": "GET, POST, DELETE, OPTIONS",
+        "access-control-allow-headers": request.headers["access-control-request-headers"] ?? "",
+        "access-control-max-age": 7200,
+      })
+      .send();
+  });
+}

@@ -1,0 +1,75 @@
+import { isUtf8 } from "node:buffer";
+import { type FastifyInstance, type FastifyServerOptions, fastify } from "fastify";
+import { serializerCompiler, validatorCompiler } from "fastify-type-provider-zod";
+import { A2AError } from "../protocol/errors.js";
+import type { ServerContext } from "./context.js";
+import { sendFailure } from "./failures.js";
+
+/** How long a request may take to arrive. An answer may take any time. */
+const RECEIVE_MS = 300_000;
+/** How long the last answers have to leave when the server closes. */
+const LINGER_MS = 1000;
+const SWEEP_MS = 10;
+
+/** Given here, and not set afterwards, so that Fastify never loads Ajv. */
+export const ZOD_COMPILERS = {
+  compilersFactory: { buildValidator: () => validatorCompiler, buildSerializer: () => serializerCompiler },
+} as unknown as FastifyServerOptions["schemaController"];
+
+/** Callers' data must arrive intact, so a key named `__proto__` is kept, as the own property that it parses to. */
+function parseJson(body: Buffer): unknown {
+  if (body.length === 0) return undefined;
+  if (!isUtf8(body)) throw new A2AError("PARSE_ERROR", "The body is not UTF-8.");
+  const text = body.toString();
+  try {
+    return JSON.parse(text.startsWith("\uFEFF") ? text.slice(1) : text);
+  } catch (cause) {
+    throw new A2AError("PARSE_ERROR", `The body is not JSON: ${(cause as Error).message}`);
+  }
+}
+
+/** Fastify with no routes yet: it reads JSON, and answers every failure in JSON. */
+export function createHttp(context: ServerContext): FastifyInstance {
+  const app = fastify({
+    bodyLimit: context.config.limits.bodyBytes,
+    trustProxy: context.config.trustProxy,
+    requestTimeout: RECEIVE_MS,
+    // Above Node's cap on a request's head, so that a long id meets `limits.idLength` and not the router.
+    routerOptions: { ignoreTrailingSlash: true, maxParamLength: 65_536 },
+    schemaController: ZOD_COMPILERS,
+    frameworkErrors: (error, _request, reply) => sendFailure(context, reply, error),
+    return503OnClosing: false,
+  });
+  app.decorateRequest("caller");
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser(
+    ["application/json", "application/a2a+json"],
+    { parseAs: "buffer" },
+    (_request, body, done) => {
+      let json: unknown;
+      try {
+        json = parseJson(body as Buffer);
+      } catch (error) {
+        return done(error as Error);
+      }
+      done(null, json);
+    },
+  );
+  app.setErrorHandler((error, _request, reply) => sendFailure(context, reply, error));
+  app.setNotFoundHandler(({ method, url }) => {
+    throw new A2AError("NOT_FOUND", `There is no route ${method} ${url.split("?")[0]}.`);
+  });
+  return app;
+}
+
+/** Node closes only the connections that are idle at that moment. The rest are closed as they become so. */
+export async function closeHttp(app: FastifyInstance): Promise<void> {
+  const sweep = setInterval(() => app.server.closeIdleConnections(), SWEEP_MS);
+  const deadline = setTimeout(() => app.server.closeAllConnections(), LINGER_MS);
+  try {
+    await app.close();
+  } finally {
+    clearInterval(sweep);
+    clearTimeout(deadline);
+  }
+}

@@ -1,0 +1,94 @@
+import { mayCall } from "../agents/agent.js";
+import type { Call } from "../agents/call.js";
+import { scopeOf } from "../agents/dispatcher.js";
+import type { EventStream } from "../engine/types.js";
+import { A2AError } from "../protocol/errors.js";
+import {
+  readCreatePushConfig,
+  readGetTask,
+  readListPushConfigs,
+  readListTasks,
+  readPushConfigId,
+  readSendMessage,
+  readTaskId,
+} from "../protocol/requests.js";
+import { hasEnded, isParked } from "../protocol/states.js";
+import type { AgentCard, SendMessageRequest, StreamResponse } from "../protocol/types.js";
+import type { ServerContext } from "./context.js";
+
+type Run<Result> = (context: ServerContext, call: Call, params: unknown) => Promise<Result>;
+
+export interface Unary<Result = unknown> {
+  streams: false;
+  run: Run<Result>;
+}
+
+export interface Streaming {
+  streams: true;
+  run: Run<EventStream>;
+  /** Whether a stream ends with this event, which v0.3 marks as `final`. */
+  isFinal(event: StreamResponse): boolean;
+}
+
+export type Operation = Unary | Streaming;
+
+const unary = <Result>(run: Run<Result>): Unary<Result> => ({ streams: false, run });
+
+function streaming(run: Run<EventStream>, { endsOnQuestion }: { endsOnQuestion: boolean }): Streaming {
+  const isFinal = (event: StreamResponse): boolean => {
+    if (!("statusUpdate" in event)) return false;
+    const { state } = event.statusUpdate.status;
+    return hasEnded(state) || (endsOnQuestion && isParked(state));
+  };
+  return { streams: true, run, isFinal };
+}
+
+/** A message reaches an agent only with its required extensions activated (§3.3.4). */
+function readMessage({ agent, extensions }: Call, params: unknown): SendMessageRequest {
+  const missing = agent.extensions?.filter(({ uri, required }) => required && !extensions?.includes(uri));
+  if (!missing?.length) return readSendMessage(params);
+  const uris = missing.map(({ uri }) => uri).join(",");
+  throw new A2AError("EXTENSION_SUPPORT_REQUIRED", `This agent requires the header A2A-Extensions: ${uris}`, {
+    metadata: { extensions: uris },
+  });
+}
+
+function extendedCard({ cards }: ServerContext, { agent, caller, baseUrl = "", version }: Call): Promise<AgentCard> {
+  // Such a key may reach the host's own agent for its directory, but not for its hidden skills.
+  if (!mayCall(caller, agent)) throw new A2AError("PERMISSION_DENIED", "This key was made for another agent.");
+  return cards.published(agent, baseUrl, { version, extended: true });
+}
+
+/**
+ * The operations of §3.1, by their v1.0 names. Each takes its params as unchecked v1.0 JSON and gives v1.0 JSON,
+ * so a binding only translates. `run` may throw before it returns a promise.
+ */
+export const OPERATIONS = {
+  SendMessage: unary(({ dispatcher }, call, params) => dispatcher.send(call, readMessage(call, params))),
+  SendStreamingMessage: streaming(
+    ({ dispatcher }, call, params) => dispatcher.stream(call, readMessage(call, params)),
+    {
+      endsOnQuestion: true,
+    },
+  ),
+  GetTask: unary(({ dispatcher }, call, params) => dispatcher.get(call, readGetTask(params))),
+  ListTasks: unary(({ dispatcher }, call, params) => dispatcher.list(call, readListTasks(params))),
+  CancelTask: unary(({ dispatcher }, call, params) => dispatcher.cancel(call, readTaskId(params))),
+  SubscribeToTask: streaming(({ dispatcher }, call, params) => dispatcher.subscribe(call, readTaskId(params)), {
+    endsOnQuestion: false,
+  }),
+  CreateTaskPushNotificationConfig: unary(({ push }, call, params) =>
+    push.create(scopeOf(call), readCreatePushConfig(params), call.version),
+  ),
+  GetTaskPushNotificationConfig: unary(({ push }, call, params) => push.get(scopeOf(call), readPushConfigId(params))),
+  ListTaskPushNotificationConfigs: unary(({ push }, call, params) =>
+    push.list(scopeOf(call), readListPushConfigs(params)),
+  ),
+  DeleteTaskPushNotificationConfig: unary(async ({ push }, call, params) => {
+    await push.delete(scopeOf(call), readPushConfigId(params));
+    return {};
+  }),
+  GetExtendedAgentCard: unary(extendedCard),
+} as const satisfies Record<string, Operation>;
+
+export type OperationName = keyof typeof OPERATIONS;
