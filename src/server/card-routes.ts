@@ -57,8 +57,8 @@ export function addCardRoutes(app: FastifyInstance, context: ServerContext): voi
     app.get(`${base}/.well-known/agent-card.json`, (_request, reply) => sendCard(context, reply, false));
     app.get(`${base}/.well-known/agent.json`, (_request, reply) => sendCard(context, reply, true));
   }
-  app.get(JWKS_PATH, async (_request, reply) => {
-    const keys = await context.cards.jwks();
+  app.get(JWKS_PATH, async (request, reply) => {
+    const keys = await context.cards.jwks(baseUrlOf(context, request));
     return reply.headers({ ...PUBLIC, "cache-control": CACHING }).send(keys);
   });
   allowPreflight(app, "/.well-known/*");

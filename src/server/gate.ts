@@ -5,7 +5,6 @@ import type { Dispatcher } from "../agents/dispatcher.js";
 import type { Caller } from "../protocol/caller.js";
 import { A2AError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import type { ProtocolVersion } from "../protocol/types.js";
 import {
   activatedExtensions,
   type Headers,
