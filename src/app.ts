@@ -1,5 +1,5 @@
 import { HOST } from "./agents/agent.js";
-import type { ErrandOptions } from "./config/schema.js";
+import type { CommandOptions, ErrandOptions } from "./config/schema.js";
 import { loadConfig } from "./config.js";
 import { repeat } from "./engine/repeat.js";
 import { A2AError } from "./protocol/errors.js";
@@ -9,7 +9,9 @@ import type { Host, Stop } from "./wiring/host.js";
 import { openHost } from "./wiring/open.js";
 
 export type { ErrandOptions } from "./config/schema.js";
+export { openLedger } from "./wiring/billing.js";
 export type { Host } from "./wiring/host.js";
+export { approveAgent } from "./wiring/remote.js";
 
 /** How often a server looks for keys, settings and agents that another process has changed. */
 const REFRESH_MS = 250;
@@ -31,15 +33,15 @@ export interface Errand {
 }
 
 /** For a command that works beside a running server. It starts nothing; close `host.db` when done. */
-export function openBeside(options: ErrandOptions): Promise<Host> {
+export async function openBeside(options: CommandOptions): Promise<Host> {
   const config = loadConfig(options);
-  return openHost({ ...config, skills: undefined, watch: false }, createLogger(config), { serving: false });
+  return openHost(config, await createLogger(config));
 }
 
 /** `createErrand`, with its parts in view. */
-export async function createApp(options: ErrandOptions): Promise<Errand & { host: Host }> {
+export async function createApp(options: ErrandOptions | CommandOptions): Promise<Errand & { host: Host }> {
   const config = loadConfig(options);
-  const host = await openHost(config, createLogger(config), { serving: true });
+  const host = await openHost(config, await createLogger(config));
   const stops: Stop[] = [() => host.db.close()];
   let listening: Promise<Address> | undefined;
   let closing: Promise<void> | undefined;

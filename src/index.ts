@@ -1,3 +1,5 @@
+export { type AgentRole, mapAgentRoleToSkillId } from "./agents/coding/roles.js";
+export { fromExecutor } from "./agents/executor/from-executor.js";
 export {
   type A2ASkillHandler,
   type A2ATask,

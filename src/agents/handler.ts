@@ -3,16 +3,16 @@
 import type { Payer } from "../billing/payer.js";
 import { SkillError } from "../engine/skill-error.js";
 import type { ArtifactInput, Handler, Outcome, RunContext, RunTask } from "../engine/types.js";
+import { toMilliseconds } from "../protocol/duration.js";
 import { dataOf, textOf } from "../protocol/parts.js";
 import type { Message } from "../protocol/types.js";
-import { toMilliseconds } from "./agent-config.js";
 import { callChild } from "./child-call.js";
 import type { Dispatcher } from "./dispatcher.js";
 import type { Registry } from "./registry.js";
 import type { A2ATask, Skill, SkillContext, SkillResult, StreamTaskResult } from "./skill.js";
 
 export interface Tracing {
-  run<T>(task: RunTask, work: () => Promise<T>): Promise<T>;
+  run<T>(task: RunTask, signal: AbortSignal, work: () => Promise<T>): Promise<T>;
   step<T>(name: string, work: () => T | Promise<T>): Promise<T>;
   /** Of the span that is running. */
   traceparent(): string | undefined;
@@ -122,6 +122,8 @@ export function findHandler(parts: Parts, agentId: string, skillId: string): Han
     resumable: skill.resumable === true,
     timeoutMs: skill.timeout === undefined ? undefined : toMilliseconds(skill.timeout),
     run: (task, ctx) =>
-      tracing ? tracing.run(task, () => runSkill(parts, skill, task, ctx)) : runSkill(parts, skill, task, ctx),
+      tracing
+        ? tracing.run(task, ctx.signal, () => runSkill(parts, skill, task, ctx))
+        : runSkill(parts, skill, task, ctx),
   };
 }

@@ -2,13 +2,14 @@ import { z } from "zod";
 import type { SecretSource } from "../access/secret.js";
 import { liveSettings } from "../access/settings.js";
 import { HOST } from "../agents/agent.js";
-import { agentFields, duration } from "../agents/agent-config.js";
+import { agentFields } from "../agents/agent-config.js";
 import { codingAgent } from "../agents/coding/config.js";
 import { llmAgent } from "../agents/llm/config.js";
 import { remoteAgent } from "../agents/remote/config.js";
 import type { A2ASkillHandler, Skill } from "../agents/skill.js";
 import { billingFields } from "../billing/config.js";
 import { modelFields } from "../models/config.js";
+import { duration } from "../protocol/duration.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { pushFields } from "../push/config.js";
 

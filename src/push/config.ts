@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { duration } from "../agents/agent-config.js";
+import { duration } from "../protocol/duration.js";
 
 const push = z.strictObject({
   secret: z

@@ -5,11 +5,12 @@ import { access } from "./migrations/003-access.js";
 import { push } from "./migrations/004-push.js";
 import { models } from "./migrations/005-models.js";
 import { billing } from "./migrations/006-billing.js";
+import { listings } from "./migrations/007-listings.js";
 
 export type Migration = (dialect: Dialect) => string;
 
 /** A released migration never changes. Add another. */
-const MIGRATIONS: readonly Migration[] = [tasks, agents, access, push, models, billing];
+const MIGRATIONS: readonly Migration[] = [tasks, agents, access, push, models, billing, listings];
 
 export async function migrate(db: Database): Promise<void> {
   await db.transaction(async (tx) => {

@@ -24,9 +24,21 @@ import { wireModels } from "./models.js";
 import { wirePush } from "./push.js";
 import { wireRemote } from "./remote.js";
 import { wireSkills } from "./skills.js";
+import { wireTelemetry } from "./telemetry.js";
 
 /** In order: a feature may use what those before it have added. */
-const FEATURES = [wireModels, wireBilling, wireLlm, wireRemote, wireCoding, wireSkills, wireBindings, wireAdmin, wireConsole];
+const FEATURES = [
+  wireTelemetry,
+  wireModels,
+  wireBilling,
+  wireLlm,
+  wireRemote,
+  wireCoding,
+  wireSkills,
+  wireBindings,
+  wireAdmin,
+  wireConsole,
+];
 
 function createCore(config: Config, log: Logger, db: Database): Core {
   const revision = new Revision(db);
@@ -47,8 +59,8 @@ function createCore(config: Config, log: Logger, db: Database): Core {
 }
 
 /** Opens the store and puts every feature together. Nothing listens or runs yet. */
-export async function openHost(config: Config, log: Logger, { serving }: { serving: boolean }): Promise<Host> {
-  const db = await openDatabase(config.db, { serving });
+export async function openHost(config: Config, log: Logger): Promise<Host> {
+  const db = await openDatabase(config.db, config);
   try {
     const core = createCore(config, log, db);
     const access = await wireAccess(core);

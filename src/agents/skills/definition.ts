@@ -1,6 +1,6 @@
 import { closest, distance } from "fastest-levenshtein";
 import { z } from "zod";
-import { duration } from "../agent-config.js";
+import { duration } from "../../protocol/duration.js";
 import type { A2ASkillHandler, Skill } from "../skill.js";
 
 const texts = z.array(z.string(), 'Expected a list of texts, such as ["a", "b"]').optional();

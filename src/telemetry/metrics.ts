@@ -1,0 +1,56 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import type { Engine } from "../engine/engine.js";
+import { hasEnded, stateName } from "../protocol/states.js";
+
+const SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600];
+
+/** This node's figures. Each commit is made by one node, so the sum over a cluster counts everything once. */
+export function createMetrics(engine: Engine): Registry {
+  const registry = new Registry();
+  const registers = [registry];
+  const tasks = new Counter({
+    name: "errand_tasks_total",
+    help: "Tasks that have ended, by their final state.",
+    labelNames: ["agent", "state"],
+    registers,
+  });
+  const durations = new Histogram({
+    name: "errand_task_duration_seconds",
+    help: "Time from a task's first message to its end.",
+    labelNames: ["agent"],
+    buckets: SECONDS,
+    registers,
+  });
+  const steps = new Counter({
+    name: "errand_steps_total",
+    help: "Steps that have finished, with a result or an error.",
+    labelNames: ["agent", "outcome"],
+    registers,
+  });
+  const recoveries = new Counter({
+    name: "errand_recoveries_total",
+    help: "Tasks taken over after a crash or a handover.",
+    labelNames: ["agent", "cause"],
+    registers,
+  });
+  new Gauge({
+    name: "errand_tasks_running",
+    help: "Tasks that this node is running.",
+    registers,
+    collect(): void {
+      this.set(engine.running);
+    },
+  });
+  collectDefaultMetrics({ register: registry });
+
+  engine.onCommit(({ agent, state, created, updated }, entries) => {
+    for (const entry of entries) {
+      if (entry.type === "step") steps.inc({ agent, outcome: entry.error ? "error" : "result" });
+      else if (entry.type === "recovery") recoveries.inc({ agent, cause: entry.cause });
+    }
+    if (!hasEnded(state)) return;
+    tasks.inc({ agent, state: stateName(state) });
+    durations.observe({ agent }, (updated - created) / 1000);
+  });
+  return registry;
+}

@@ -1,0 +1,21 @@
+import { taskLogger } from "../telemetry/task-log.js";
+import type { Host } from "./host.js";
+
+async function wireTraces({ config: { env }, engine, services, workers, log }: Host): Promise<void> {
+  const base = env.OTEL_EXPORTER_OTLP_ENDPOINT?.replace(/\/$/, "");
+  const url = env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || (base && `${base}/v1/traces`);
+  if (!url) return;
+  const tracing = (await import("../telemetry/tracing.js")).createTracing();
+  services.tracing = tracing;
+  engine.onCommit(tracing.committed);
+  workers.push(async () => {
+    const flush = (await import("../telemetry/trace-export.js")).exportTraces(url, env.OTEL_SERVICE_NAME || "errand");
+    return () => flush().catch((err) => log.warn({ err }, "The last spans could not be sent"));
+  });
+}
+
+export async function wireTelemetry(host: Host): Promise<void> {
+  if (!host.config.serving) return;
+  host.engine.onCommit(taskLogger(host.log));
+  await wireTraces(host);
+}
