@@ -1,0 +1,259 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
+import type { ModelCallRow } from "../store/model-calls.js";
+import { admit } from "./admission.js";
+import { Attempt, type Audience } from "./attempt.js";
+import type { CallLog } from "./call-log.js";
+import { type Fault, faultOf, Stall } from "./fault.js";
+import { ModelError } from "./model-error.js";
+import { tokensInBytes, toNano, toUsd } from "./prices.js";
+import type { RouterParts } from "./router.js";
+import { REASONS, type Standing } from "./strategies.js";
+import type { Route, Target } from "./targets.js";
+import type { CallOptions, FinishPart, RouteReport, Spender, Tokens, TraceEvent } from "./types.js";
+import type { PricedModel, Upstream } from "./upstream.js";
+
+/** A call that lasts this long is stored as unfinished, so that a crash leaves a record of it. */
+const CHECKPOINT_MS = 1000;
+const RETRY_PAUSE_MS = 250;
+
+export interface ModelRequest {
+  name: string;
+  options: CallOptions;
+  spender: Spender;
+  signal: AbortSignal;
+  audience: Audience;
+  /** USD for all attempts together. */
+  budget?: number;
+  role?: string;
+  /** A target to try first, if the route has it. */
+  prefer?: string;
+}
+
+export interface Candidate extends Standing, PricedModel {
+  target: Target;
+  upstream: Upstream;
+}
+
+interface Plan {
+  route: Route;
+  candidates: readonly Candidate[];
+  inputTokens: number;
+}
+
+/** Why a target gave no answer. */
+interface Miss {
+  reason: string;
+  /** Set if it is worth another try. */
+  retryAfterMs?: number;
+  overBudget?: boolean;
+}
+
+/** One request for an answer, from its first target to the one that gives it. */
+export class RoutedCall {
+  readonly #trace: TraceEvent[] = [];
+  readonly #made: ModelCallRow[] = [];
+  readonly #misses = new Map<Candidate, Miss>();
+
+  constructor(
+    private readonly parts: RouterParts & { calls: CallLog },
+    private readonly request: ModelRequest,
+    private readonly plan: Plan,
+  ) {}
+
+  async run(): Promise<FinishPart> {
+    const { retries, maxWait } = this.parts.routing;
+    const { signal } = this.request;
+    let { candidates } = this.plan;
+    for (let round = 0; ; round++) {
+      for (const candidate of candidates) {
+        signal.throwIfAborted();
+        const result = await this.#try(candidate);
+        if ("type" in result) return result;
+        this.#misses.set(candidate, result);
+      }
+      const waitFor = (candidate: Candidate): number => this.#misses.get(candidate)?.retryAfterMs ?? Infinity;
+      candidates = candidates.filter((candidate) => waitFor(candidate) <= maxWait);
+      if (round === retries || candidates.length === 0) throw this.#giveUp();
+      // With jitter, so that the requests which failed together do not return together.
+      const pause = Math.min(...candidates.map(waitFor)) + RETRY_PAUSE_MS * 2 ** round * (0.5 + Math.random());
+      await sleep(pause, undefined, { signal }).catch(() => signal.throwIfAborted());
+    }
+  }
+
+  async #try(candidate: Candidate): Promise<FinishPart | Miss> {
+    const { target, upstream, price } = candidate;
+    const { health } = upstream;
+    if (!health.available) {
+      const reason = health.state === "resting" ? "it asked for a rest" : "it has failed too often";
+      return this.#skip(target, { reason, retryAfterMs: health.retryAfterMs });
+    }
+    const end = health.begin();
+    try {
+      const { options, budget, spender } = this.request;
+      const limits = [options.maxOutputTokens, target.maxOutputTokens].filter((limit) => limit !== undefined);
+      const call = this.#open(candidate);
+      const verdict = await admit(this.parts.db, {
+        target,
+        price,
+        call,
+        maxOutputTokens: limits.length > 0 ? Math.min(...limits) : undefined,
+        budget: budget === undefined ? undefined : Math.max(0, budget - toUsd(this.#sum("cost"))),
+        cap: spender.cap,
+      });
+      if (verdict.quotas) upstream.quotas = verdict.quotas;
+      const { refusal } = verdict;
+      if (refusal) return this.#skip(target, { ...refusal, overBudget: refusal.retryAfterMs === undefined });
+      const checkpoint = verdict.stored ? undefined : setTimeout(() => this.parts.calls.save(call), CHECKPOINT_MS);
+      const settle = (row: ModelCallRow): Promise<void> => {
+        clearTimeout(checkpoint);
+        this.#made.push(row);
+        return this.parts.calls.save(row);
+      };
+      return await this.#ask(candidate, call, verdict.maxOutputTokens, settle);
+    } finally {
+      end();
+    }
+  }
+
+  async #ask(
+    candidate: Candidate,
+    call: ModelCallRow,
+    maxOutputTokens: number | undefined,
+    settle: (row: ModelCallRow) => Promise<void>,
+  ): Promise<FinishPart | Miss> {
+    const { target, upstream, model } = candidate;
+    const { options, signal, audience } = this.request;
+    const { routing, log } = this.parts;
+    this.#note(this.#made.length === 0 ? "primary_selected" : "fallback_selected", target);
+    const span = trace.getTracer("errand").startSpan(`chat ${target.model}`, {
+      kind: SpanKind.CLIENT,
+      attributes: {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": call.provider,
+        "gen_ai.request.model": call.model,
+      },
+    });
+    const attempt = new Attempt(audience);
+    const firstTokenMs = target.provider.firstTokenTimeout ?? routing.firstTokenTimeout;
+    let fault: Fault | undefined;
+    let outcome: ModelCallRow["outcome"] = "ok";
+    let billed = true;
+    try {
+      await attempt.run(model, { ...options, maxOutputTokens }, signal, { firstTokenMs, idleMs: routing.idleTimeout });
+      upstream.health.succeeded(attempt.firstTokenMs ?? Date.now() - call.started);
+    } catch (error) {
+      outcome = signal.aborted ? "canceled" : "failed";
+      // A provider that was cut off may have read the prompt. One that refused it charges nothing.
+      billed = attempt.accepted || signal.aborted || error instanceof Stall;
+      fault = signal.aborted ? undefined : faultOf(error, upstream.redact);
+    }
+    const row = { ...call, ...this.#measure(candidate, attempt, billed, outcome), duration: Date.now() - call.started };
+    if (fault) {
+      row.error = JSON.stringify(fault.detail);
+      upstream.health.failed(fault);
+      span.setStatus({ code: SpanStatusCode.ERROR, message: fault.summary });
+      log.warn({ taskId: call.task, target: target.id, reason: fault.detail }, "A model call failed");
+    }
+    span.setAttributes({ "gen_ai.usage.input_tokens": row.input, "gen_ai.usage.output_tokens": row.output }).end();
+    await settle(row);
+    if (outcome === "canceled") throw signal.reason;
+    return fault
+      ? this.#fallBack(candidate, fault, attempt.shown)
+      : this.#report(candidate, attempt.finish as FinishPart);
+  }
+
+  #open({ target, price }: Candidate): ModelCallRow {
+    const { task, agent, owner } = this.request.spender;
+    const input = this.plan.inputTokens;
+    const who = { id: this.parts.newId(), task, agent, owner, provider: target.provider.id, model: target.model };
+    const money = { cost: price ? toNano(price({ input, output: 0 })) : null, saved: 0, held: 0 };
+    const times = { started: Date.now(), latency: null, duration: null };
+    return { ...who, ...money, ...times, outcome: "unfinished", input, output: 0, estimated: 1, error: null };
+  }
+
+  #measure(
+    { price }: Candidate,
+    attempt: Attempt,
+    billed: boolean,
+    outcome: ModelCallRow["outcome"],
+  ): Partial<ModelCallRow> {
+    if (!billed) return { outcome, input: 0, cost: 0, estimated: 0 };
+    const { inputTokens, outputTokens } = attempt.finish?.usage ?? {};
+    const counted = (tokens: number | undefined): tokens is number =>
+      Number.isSafeInteger(tokens) && Number(tokens) >= 0;
+    const tokens: Tokens = {
+      input: counted(inputTokens?.total) ? inputTokens.total : this.plan.inputTokens,
+      output: counted(outputTokens?.total) ? outputTokens.total : tokensInBytes(attempt.outputBytes),
+      cacheRead: inputTokens?.cacheRead,
+      cacheWrite: inputTokens?.cacheWrite,
+    };
+    const cost = price ? toNano(price(tokens)) : null;
+    const { route, candidates } = this.plan;
+    const thrifty = outcome === "ok" && (route.strategy === "cost-optimized" || route.strategy === "auto");
+    const dearest = thrifty ? Math.max(...candidates.map((other) => toNano(other.price?.(tokens) ?? 0))) : 0;
+    return {
+      outcome,
+      input: tokens.input,
+      output: tokens.output,
+      cost,
+      saved: cost === null ? 0 : Math.max(0, dearest - cost),
+      estimated: Number(!counted(inputTokens?.total) || !counted(outputTokens?.total)),
+      latency: attempt.firstTokenMs ?? null,
+    };
+  }
+
+  #fallBack({ target, upstream }: Candidate, { blame, summary, passing, tooLong }: Fault, shown: boolean): Miss {
+    // Another model would not go on with the same words, so its answer must not follow them.
+    if (shown) throw new ModelError("cut-short", `${target.id} failed while answering: ${summary}.`, this.#trace);
+    if (blame === "request") {
+      throw new ModelError(
+        tooLong ? "too-long" : "bad-request",
+        `${target.id} refused the request: ${summary}`,
+        this.#trace,
+      );
+    }
+    this.#note("fallback_needed", target, summary);
+    return { reason: summary, retryAfterMs: passing ? upstream.health.retryAfterMs : undefined };
+  }
+
+  #report({ target, cost }: Candidate, finish: FinishPart): FinishPart {
+    const { name, strategy, targets } = this.plan.route;
+    const chosen =
+      targets.length === 1 ? "has no other target" : `tries its ${targets.length} targets ${REASONS[strategy]}`;
+    const report: RouteReport = {
+      target: target.id,
+      explanation: `${target.id} answered. "${name}" ${chosen}. ${this.#explainMisses()}`.trim(),
+      estimatedCost: cost === undefined ? null : toUsd(toNano(cost)),
+      cost: this.#made.some((call) => call.cost === null) ? null : toUsd(this.#sum("cost")),
+      inputTokens: this.#sum("input"),
+      outputTokens: this.#sum("output"),
+      trace: this.#trace,
+    };
+    return { ...finish, providerMetadata: { ...finish.providerMetadata, errand: report as never } };
+  }
+
+  #giveUp(): ModelError {
+    const overBudget = [...this.#misses.values()].every((miss) => miss.overBudget);
+    const head = overBudget ? "The request was not sent." : "No model could answer.";
+    return new ModelError(overBudget ? "over-budget" : "unavailable", `${head} ${this.#explainMisses()}`, this.#trace);
+  }
+
+  #explainMisses(): string {
+    return [...this.#misses].map(([{ target }, { reason }]) => `${target.id}: ${reason}.`).join(" ");
+  }
+
+  #skip(target: Target, miss: Miss): Miss {
+    this.#note("skipped", target, miss.reason);
+    return miss;
+  }
+
+  #note(event: TraceEvent["event"], { provider, model }: Target, reason?: string): void {
+    const timestamp = new Date().toISOString();
+    this.#trace.push({ event, provider: provider.id, model, timestamp, ...(reason && { reason }) });
+  }
+
+  #sum(column: "cost" | "input" | "output"): number {
+    return this.#made.reduce((sum, call) => sum + (call[column] ?? 0), 0);
+  }
+}

@@ -1,0 +1,130 @@
+import type { Logger } from "pino";
+import type { Database } from "../store/database.js";
+import { CallLog } from "./call-log.js";
+import type { RoutingSettings } from "./config.js";
+import type { HealthState } from "./health.js";
+import { estimateTokens } from "./prices.js";
+import { quotaLeft, readQuotas } from "./quota.js";
+import { type Candidate, type ModelRequest, RoutedCall } from "./routed-call.js";
+import { rank } from "./strategies.js";
+import type { Route, Target, Targets } from "./targets.js";
+import type { FinishPart } from "./types.js";
+import { Upstream } from "./upstream.js";
+
+/** The length of answer for which targets' prices are compared. */
+const USUAL_OUTPUT = 500;
+/** Short enough to be in the lowest tier of any price. */
+const SAMPLE_TOKENS = 1000;
+
+export interface ProviderStatus {
+  id: string;
+  type: string;
+  state: HealthState;
+  failures: number;
+  retryAfterMs: number;
+  p95FirstTokenMs: number | null;
+  /** From 0 to 1, or null if it has no quota. */
+  quotaLeft: number | null;
+  quotas: { name: string; limit: number; used: number }[];
+  /** Prices are USD for a million tokens. */
+  models: { id: string; inputPrice: number | null; outputPrice: number | null; capabilities: string[] }[];
+}
+
+export interface RouterParts {
+  db: Database;
+  log: Logger;
+  targets: Targets;
+  routing: RoutingSettings;
+  newId(): string;
+}
+
+/** Puts a route's targets in order, and has a `RoutedCall` work through them. */
+export class Router {
+  readonly #calls: CallLog;
+  readonly #turns = new Map<string, number>();
+  readonly #running = new Set<Promise<unknown>>();
+
+  private constructor(
+    private readonly parts: RouterParts,
+    private readonly upstreams: ReadonlyMap<string, Upstream>,
+  ) {
+    this.#calls = new CallLog(parts.db, parts.log);
+  }
+
+  static async open(parts: RouterParts): Promise<Router> {
+    const upstreams = await Promise.all(parts.targets.providers.map((each) => Upstream.open(each, parts.routing)));
+    return new Router(parts, new Map(upstreams.map((upstream) => [upstream.provider.id, upstream])));
+  }
+
+  /** Sends the answer to the request's audience, and gives its last part once the call is stored. */
+  async complete(request: ModelRequest): Promise<FinishPart> {
+    const route = this.parts.targets.route(request.name);
+    const inputTokens = estimateTokens(request.options.prompt, request.options.tools);
+    const plan = { route, inputTokens, candidates: this.#rank(route, request, inputTokens) };
+    const running = new RoutedCall({ ...this.parts, calls: this.#calls }, request, plan).run();
+    this.#running.add(running);
+    return running.finally(() => this.#running.delete(running));
+  }
+
+  /** With `role`, the provider that `auto` likes best comes first. */
+  async status(role?: string): Promise<ProviderStatus[]> {
+    const { all, providers } = this.parts.targets;
+    for (const upstream of this.upstreams.values()) {
+      upstream.quotas = await readQuotas(this.parts.db, upstream.provider.id, upstream.provider.quota);
+    }
+    const candidates = all.map((target) => this.#candidate(target, role, USUAL_OUTPUT, USUAL_OUTPUT));
+    const best = role === undefined ? [] : rank("auto", candidates, 0).map(({ target }) => target.provider);
+    return [...new Set([...best, ...providers])].map(({ id, type }) => {
+      const { health, quotas } = this.upstreams.get(id) as Upstream;
+      const models = candidates.filter(({ target }) => target.provider.id === id);
+      return {
+        id,
+        type,
+        state: health.state,
+        failures: health.failures,
+        retryAfterMs: health.retryAfterMs,
+        p95FirstTokenMs: health.p95Ms ?? null,
+        quotaLeft: quotas.length > 0 ? quotaLeft(quotas) : null,
+        quotas: quotas.map(({ name, limit, used }) => ({ name, limit, used })),
+        models: models.map(({ target, price }) => {
+          const perMillion = (input: number, output: number): number | null =>
+            price ? Number(((price({ input, output }) * 1e6) / SAMPLE_TOKENS).toPrecision(10)) : null;
+          const prices = { inputPrice: perMillion(SAMPLE_TOKENS, 0), outputPrice: perMillion(0, SAMPLE_TOKENS) };
+          return { id: target.model, ...prices, capabilities: [...target.capabilities] };
+        }),
+      };
+    });
+  }
+
+  /** Waits until the calls that were aborted with their tasks have been stored. */
+  async close(): Promise<void> {
+    await Promise.allSettled(this.#running);
+    await this.#calls.close();
+  }
+
+  #rank({ name, strategy, targets }: Route, { options, role, prefer }: ModelRequest, input: number): Candidate[] {
+    const output = Math.min(options.maxOutputTokens ?? USUAL_OUTPUT, USUAL_OUTPUT);
+    const turn = this.#turns.get(name) ?? 0;
+    if (strategy === "round-robin" && prefer === undefined) this.#turns.set(name, turn + 1);
+    const candidates = targets.map((target) => this.#candidate(target, role, input, output));
+    const preferred = ({ target }: Candidate): number => Number(target.id === prefer);
+    return rank(strategy, candidates, turn).sort((a, b) => preferred(b) - preferred(a));
+  }
+
+  #candidate(target: Target, role: string | undefined, input: number, output: number): Candidate {
+    const upstream = this.upstreams.get(target.provider.id) as Upstream;
+    const { health, quotas } = upstream;
+    const { model, price } = upstream.find(target.model);
+    return {
+      target,
+      upstream,
+      model,
+      price,
+      cost: price?.({ input, output }),
+      health: health.available ? health.recovery : 0,
+      quotaLeft: quotaLeft(quotas.filter(({ resets }) => resets > Date.now())),
+      p95Ms: health.p95Ms,
+      fits: role !== undefined && target.capabilities.includes(role),
+    };
+  }
+}

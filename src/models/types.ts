@@ -1,0 +1,55 @@
+import type { LanguageModel } from "ai";
+
+// The AI SDK's interface between a model and its provider, which the router both calls and offers.
+
+export type Model = Extract<LanguageModel, { specificationVersion: "v3" }>;
+export type CallOptions = Parameters<Model["doStream"]>[0];
+export type Prompt = CallOptions["prompt"];
+export type PromptMessage = Prompt[number];
+export type Generated = Awaited<ReturnType<Model["doGenerate"]>>;
+export type Content = Generated["content"][number];
+export type StreamPart =
+  Awaited<ReturnType<Model["doStream"]>>["stream"] extends ReadableStream<infer Part> ? Part : never;
+export type FinishPart = Extract<StreamPart, { type: "finish" }>;
+
+/** Whose spending a call is. */
+export interface Spender {
+  task: string;
+  agent: string;
+  /** The key's id. */
+  owner: string;
+  /** The key's spending cap, in USD. */
+  cap: number | undefined;
+}
+
+export interface Tokens {
+  /** With the cached ones. */
+  input: number;
+  output: number;
+  cacheRead?: number;
+  cacheWrite?: number;
+}
+
+/** USD. */
+export type Price = (tokens: Tokens) => number;
+
+export interface TraceEvent {
+  event: "primary_selected" | "fallback_needed" | "fallback_selected" | "skipped";
+  provider: string;
+  model: string;
+  timestamp: string;
+  reason?: string;
+}
+
+/** How a call was routed. It comes with the answer as `providerMetadata.errand`. */
+export interface RouteReport {
+  /** The `provider/model` that answered. */
+  target: string;
+  explanation: string;
+  /** USD, or null where a price is unknown. `cost` includes the attempts that failed. */
+  estimatedCost: number | null;
+  cost: number | null;
+  inputTokens: number;
+  outputTokens: number;
+  trace: TraceEvent[];
+}

@@ -1,0 +1,103 @@
+import type { Sql } from "../store/database.js";
+import { listModelCalls, type ModelCallRow } from "../store/model-calls.js";
+import { DAY_MS, type Grouping, HOUR_MS, noTotals, sumTotals, type Totals } from "../store/model-totals.js";
+import { toUsd } from "./prices.js";
+
+export const RANGES = ["1d", "7d", "30d", "90d", "ytd"] as const;
+export type Range = (typeof RANGES)[number];
+
+/** Money is USD. `cost` leaves out the `unpriced` calls, whose price is unknown. */
+export interface Sum {
+  requests: number;
+  failures: number;
+  inputTokens: number;
+  outputTokens: number;
+  cost: number;
+  unpriced: number;
+  savings: number;
+}
+
+export interface UsageReport extends Record<"providers" | "models" | "agents" | "keys", (Sum & { id: string })[]> {
+  range: Range;
+  bucket: "hour" | "day";
+  total: Sum;
+  series: (Sum & { start: string })[];
+}
+
+export interface ModelCall extends Pick<ModelCallRow, "id" | "agent" | "provider" | "model" | "outcome"> {
+  taskId: string;
+  key: string;
+  inputTokens: number;
+  outputTokens: number;
+  cost: number | null;
+  estimated: boolean;
+  startedAt: string;
+  firstTokenMs: number | null;
+  durationMs: number | null;
+  error: string | null;
+}
+
+function present({ requests, failures, input, output, cost, unpriced, saved }: Totals): Sum {
+  const money = { cost: toUsd(cost), unpriced, savings: toUsd(saved) };
+  return { requests, failures, inputTokens: input, outputTokens: output, ...money };
+}
+
+/** The starts of a range's buckets, the last of which is under way. */
+function bucketsOf(range: Range, now: number): number[] {
+  const width = range === "1d" ? HOUR_MS : DAY_MS;
+  const last = now - (now % width);
+  const days =
+    range === "ytd" ? (last - Date.UTC(new Date(now).getUTCFullYear())) / DAY_MS + 1 : Number.parseInt(range, 10);
+  const length = (days * DAY_MS) / width;
+  return Array.from({ length }, (_, index) => last - (length - 1 - index) * width);
+}
+
+/** Reads what models have cost. */
+export class Usage {
+  constructor(private readonly sql: Sql) {}
+
+  async report(range: Range, filter: { owner?: string; agent?: string }): Promise<UsageReport> {
+    const bucket = range === "1d" ? "hour" : "day";
+    const starts = bucketsOf(range, Date.now());
+    const within = { ...filter, since: starts[0] as number };
+    const by = async (grouping: Grouping): Promise<(Sum & { id: string })[]> =>
+      (await sumTotals(this.sql, grouping, within)).map((row) => ({ id: String(row.id), ...present(row) }));
+    const rows = new Map((await sumTotals(this.sql, bucket, within)).map((row) => [row.id, row]));
+    const total = noTotals();
+    for (const row of rows.values())
+      for (const name of Object.keys(total) as (keyof Totals)[]) total[name] += row[name];
+    return {
+      range,
+      bucket,
+      total: present(total),
+      series: starts.map((start) => ({
+        start: new Date(start).toISOString(),
+        ...present(rows.get(start) ?? noTotals()),
+      })),
+      providers: await by("provider"),
+      models: await by("model"),
+      agents: await by("agent"),
+      keys: await by("owner"),
+    };
+  }
+
+  async calls(taskId: string): Promise<ModelCall[]> {
+    return (await listModelCalls(this.sql, taskId)).map(({ id, agent, provider, model, outcome, ...row }) => ({
+      id,
+      taskId,
+      agent,
+      key: row.owner,
+      provider,
+      model,
+      outcome,
+      inputTokens: row.input,
+      outputTokens: row.output,
+      cost: row.cost === null ? null : toUsd(row.cost),
+      estimated: row.estimated === 1,
+      startedAt: new Date(row.started).toISOString(),
+      firstTokenMs: row.latency,
+      durationMs: row.duration,
+      error: row.error === null ? null : JSON.parse(row.error),
+    }));
+  }
+}
