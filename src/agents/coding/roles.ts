@@ -15,6 +15,8 @@ export type AgentRole = (typeof AgentRole)[keyof typeof AgentRole];
 export const COORDINATION = "agent-coordination";
 export const DEVELOPMENT = "software-development";
 export const VERIFICATION = "code-verification";
+/** A hidden skill that only opens a context. */
+export const SESSION = "open-session";
 
 const ROLES: Readonly<Record<AgentRole, { alias: string; skill: string }>> = {
   ROUTA: { alias: "coordination", skill: COORDINATION },

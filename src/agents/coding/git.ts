@@ -1,0 +1,59 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { SkillError } from "../../engine/skill-error.js";
+
+export type Environment = Readonly<Record<string, string>>;
+
+export interface GitOptions {
+  cwd: string;
+  env: Environment;
+  /** The only way in for a caller's text, which is never an argument. */
+  input?: string;
+  /** Exit codes beside 0 that are an answer, not a failure. */
+  accept?: number[];
+  /** Git is stopped once it has printed this many bytes. */
+  limit?: number;
+}
+
+export interface GitOutput {
+  text: string;
+  code: number;
+  truncated: boolean;
+}
+
+/** Whatever the user's config says, git runs no hook or monitor for us, and keeps no state beside the index. */
+const SETTINGS = [
+  "core.hooksPath=/dev/null",
+  "core.fsmonitor=false",
+  "core.sparseCheckout=false",
+  "core.splitIndex=false",
+  "core.untrackedCache=false",
+  "core.quotePath=false",
+  "submodule.recurse=false",
+].flatMap((setting) => ["-c", setting]);
+
+const STDERR_CHARACTERS = 2000;
+
+export async function git(args: string[], options: GitOptions): Promise<GitOutput> {
+  const { cwd, env, input, accept = [], limit = Number.POSITIVE_INFINITY } = options;
+  const child = spawn("git", [...SETTINGS, ...args], { cwd, env: { ...env, LC_ALL: "C", GIT_TERMINAL_PROMPT: "0" } });
+  const chunks: Buffer[] = [];
+  let size = 0;
+  let stderr = "";
+  child.stdout.on("data", (chunk: Buffer) => {
+    chunks.push(chunk);
+    size += chunk.length;
+    if (size > limit) child.stdout.destroy();
+  });
+  child.stderr.setEncoding("utf8").on("data", (text: string) => {
+    stderr = (stderr + text).slice(-STDERR_CHARACTERS);
+  });
+  // Git may end without reading its input, and its exit code then says why.
+  child.stdin.on("error", () => {}).end(input);
+  const [code] = await once(child, "close");
+  const truncated = size > limit;
+  if (code !== 0 && !truncated && !accept.includes(code)) {
+    throw new SkillError(`git ${args[0]} failed: ${stderr.trim() || `exit code ${code}`}`);
+  }
+  return { text: Buffer.concat(chunks, Math.min(size, limit)).toString(), code, truncated };
+}

@@ -1,0 +1,73 @@
+import { SkillError } from "../../../engine/skill-error.js";
+import type { SkillResult } from "../../skill.js";
+import { continued } from "../branch.js";
+import { type CheckResult, runChecks, setUp } from "../checks.js";
+import { converse } from "../conversation.js";
+import { findCommit, type Job } from "../job.js";
+import { gatePrompt } from "../prompts.js";
+import { criteriaIn, patchOf, refuse, requireWords, wordsOf } from "../request.js";
+import { AgentRole } from "../roles.js";
+import { askFor } from "../structured.js";
+import { judge, noOpinion, type Opinion, opinionSchema } from "../verdict.js";
+import { worktreeStep } from "../worktree.js";
+
+/** The GATE can read the rest with git. */
+const PROMPT_DIFF_BYTES = 100_000;
+
+/** The commit to judge, and the one that it is a change to. */
+interface Target {
+  commit: string;
+  base: string;
+}
+
+/** A patch, a branch, the context's branch or the workspace: the first of these that there is. */
+async function findTarget(job: Job): Promise<Target> {
+  const { repository, base: fixedBase } = job.workspace;
+  const { branch, base: named } = job.task.data ?? {};
+  const patch = patchOf(job.task);
+  const base = await findCommit(job, named);
+  if (patch !== undefined) {
+    if (branch !== undefined) throw refuse("Give a branch or a diff, not both.");
+    const commit = await repository.apply(patch, base).catch((error: unknown) => {
+      throw error instanceof SkillError ? refuse(`The diff does not apply to ${base}. ${error.message}`) : error;
+    });
+    return { commit, base };
+  }
+  const own = branch === undefined ? await continued(job) : undefined;
+  if (own && named === undefined) return { commit: own.commit, base: own.base };
+  const { checkout } = repository.layout;
+  let commit = own?.commit ?? (await findCommit(job, branch));
+  if (!own && branch === undefined && checkout && !fixedBase) commit = await repository.snapshot(checkout, commit);
+  return { commit, base: (await repository.mergeBase(base, commit)) ?? base };
+}
+
+function hearGate(job: Job, { commit, base }: Target, criteria: string[], checks: CheckResult[]): Promise<Opinion> {
+  return worktreeStep(job, "judge", commit, async (worktree) => {
+    const diff = await job.workspace.repository.diff(base, commit, { limit: PROMPT_DIFF_BYTES, binary: false });
+    const prompt = gatePrompt(wordsOf(job.task), criteria, checks, diff, base);
+    try {
+      await setUp(job, worktree);
+      return await converse(job, worktree, AgentRole.GATE, (agent) =>
+        askFor(agent, "verdict", prompt, opinionSchema(criteria.length)),
+      );
+    } catch (error) {
+      if (error instanceof SkillError) return noOpinion(error.message);
+      throw error;
+    }
+  });
+}
+
+/** Errand runs the checks, and then a GATE judges the criteria in a checkout that is thrown away. */
+export async function verify(job: Job): Promise<SkillResult> {
+  const { task, ctx, workspace } = job;
+  const criteria = task.data?.criteria ?? criteriaIn(requireWords(task));
+  const target = await ctx.step("target", () => findTarget(job));
+  const checks = await runChecks(job, target.commit);
+  const verdict = judge(criteria, await hearGate(job, target, criteria, checks), checks);
+  const data = { workspaceId: workspace.name, ...target, ...verdict };
+  return {
+    artifacts: [{ artifactId: "result", name: "result", parts: [{ data }] }],
+    message: `${verdict.verdict}: ${verdict.summary}`,
+    metadata: { verdict: verdict.verdict },
+  };
+}

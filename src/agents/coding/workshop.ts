@@ -1,0 +1,119 @@
+import { execFile } from "node:child_process";
+import { mkdir, realpath, stat } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { resolve } from "node:path";
+import { promisify } from "node:util";
+import type { CodingConfig } from "./config.js";
+import type { Environment } from "./git.js";
+import { Repository } from "./repository.js";
+import { Slots } from "./slots.js";
+import { PS_ARGUMENTS } from "./watchdog.js";
+
+export interface Provider {
+  name: string;
+  command: string[];
+  env: Environment;
+}
+
+export interface Workspace {
+  name: string;
+  repository: Repository;
+  base: string | undefined;
+  setup: string[];
+  checks: string[];
+  env: Environment;
+}
+
+/** One coding agent's settings, checked against this machine. */
+export interface Workshop {
+  config: CodingConfig;
+  providers: ReadonlyMap<string, Provider>;
+  workspaces: ReadonlyMap<string, Workspace>;
+  sandbox: string[];
+  worktreeDir: string;
+  worktrees: Slots;
+  /** For git and the watchdog, which run outside the sandbox. */
+  ownEnv: Environment;
+}
+
+export interface Surroundings {
+  baseDir: string;
+  env: Readonly<Record<string, string | undefined>>;
+  /** Values that no child process may be given. */
+  secrets: string[];
+}
+
+const OWN_VARIABLE = /^(ERRAND_|OMNIROUTE_API_KEY$)/;
+
+function pick(env: Surroundings["env"], names: string[]): Environment {
+  return Object.fromEntries(names.flatMap((name) => (env[name] === undefined ? [] : [[name, env[name]]])));
+}
+
+/** A relative path would otherwise be looked for in the worktree, among files that an agent can write. */
+function anchor(argv: string[], baseDir: string): string[] {
+  return argv.map((word, at) =>
+    /^\.\.?\//.test(word) || (at === 0 && word.includes("/")) ? resolve(baseDir, word) : word,
+  );
+}
+
+async function checkTools(env: Environment): Promise<void> {
+  const run = (program: string, args: string[]): Promise<string> =>
+    promisify(execFile)(program, args, { env, maxBuffer: Number.POSITIVE_INFINITY }).then(
+      ({ stdout }) => stdout,
+      () => "",
+    );
+  const [version, processes] = await Promise.all([run("git", ["version"]), run("ps", [...PS_ARGUMENTS])]);
+  const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
+  if (major * 1000 + minor < 2038)
+    throw new Error(`It needs git 2.38 or later, and found ${version.trim() || "none"}.`);
+  if (!processes) throw new Error("It needs the ps of procps or BSD, to find the processes that an agent starts.");
+}
+
+async function openRepository(name: string, path: string, env: Environment): Promise<Repository> {
+  try {
+    if (!(await stat(path)).isDirectory()) throw new Error("It is not a folder.");
+    return await Repository.open(path, env);
+  } catch (cause) {
+    throw new Error(`The workspace "${name}" at ${path} is not a git repository. ${(cause as Error).message}`, {
+      cause,
+    });
+  }
+}
+
+/** Throws if the agent could not work here, so that the operator hears of it before any caller does. */
+export async function openWorkshop(config: CodingConfig, { baseDir, env, secrets }: Surroundings): Promise<Workshop> {
+  function vet(variables: Environment): Environment {
+    for (const [name, value] of Object.entries(variables)) {
+      if (!OWN_VARIABLE.test(name) && !secrets.includes(value)) continue;
+      throw new Error(
+        `The variable ${name} is Errand's own or holds one of its secrets, so no child process may get it.`,
+      );
+    }
+    return variables;
+  }
+
+  const ownEnv = pick(env, ["PATH", "HOME", "XDG_CONFIG_HOME"]);
+  await checkTools(ownEnv);
+  const inherited = pick(env, config.inheritEnv);
+  const workspaces = new Map<string, Workspace>();
+  for (const [name, { path, base, setup, checks, env }] of Object.entries(config.workspaces)) {
+    const repository = await openRepository(name, resolve(baseDir, path), ownEnv);
+    workspaces.set(name, { name, repository, base, setup, checks, env: vet({ ...inherited, ...env }) });
+  }
+  const providers = new Map<string, Provider>();
+  for (const [name, { command, env }] of Object.entries(config.providers)) {
+    providers.set(name, { name, command: anchor(command, baseDir), env: vet(env) });
+  }
+  const worktreeDir = resolve(baseDir, config.worktreeDir ?? tmpdir());
+  await mkdir(worktreeDir, { recursive: true });
+  return {
+    config,
+    providers,
+    workspaces,
+    sandbox: anchor(config.sandbox ?? [], baseDir),
+    // Agents report real paths, which must compare equal to ours.
+    worktreeDir: await realpath(worktreeDir),
+    worktrees: new Slots(config.maxWorktrees),
+    ownEnv,
+  };
+}
