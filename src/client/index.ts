@@ -1,1 +1,14 @@
+export { AgentClient, type CallOptions } from "./agent-client.js";
+export { AgentError } from "./agent-error.js";
 export { ApiError, type ApiOptions } from "./api.js";
+export { type CheckOptions, checkAgent } from "./check/check.js";
+export type { CheckReport } from "./check/report.js";
+export { type ConnectOptions, connect } from "./connect.js";
+export {
+  type InvokeA2AMethodInput,
+  InvokeA2AMethodInputSchema,
+  type InvokeA2AMethodResult,
+  invokeA2AMethod,
+} from "./invoke.js";
+export type { Mapping, Operation } from "./profiles.js";
+export { type Position, RemoteTask, type Update } from "./remote-task.js";

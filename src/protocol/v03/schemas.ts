@@ -15,6 +15,7 @@ export const metadata = optional(object);
 export const words = optional(z.string());
 export const strings = optional(z.array(z.string()));
 export const flag = optional(z.boolean());
+export const base64 = z.string().regex(/^[\w+/-]*={0,2}$/, "Expected base64");
 const id = z.string().min(1);
 
 /** Real agents and clients leave `kind` out, so it is told from the field that only that kind has. */
@@ -27,7 +28,7 @@ function withKind(kindByField: Record<string, string>): (value: unknown) => unkn
 
 const file = z
   .object({
-    bytes: optional(z.string().regex(/^[\w+/-]*={0,2}$/, "Expected base64")),
+    bytes: optional(base64),
     uri: words,
     name: words,
     mimeType: words,

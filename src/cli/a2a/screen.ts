@@ -1,0 +1,72 @@
+import type { Update } from "../../client/remote-task.js";
+import { hasEnded, isParked, type Part, type Task } from "../../client/vocabulary.js";
+import { remark } from "../output.js";
+
+/** An agent's words must not drive the terminal. */
+export const inert = (text: string): string => text.replace(/(?![\n\t]|\r\n)\p{Cc}/gu, "\uFFFD");
+
+function show({ text, data, raw, url, filename = "file", mediaType }: Part): string {
+  if (text !== undefined) return text;
+  if (data !== undefined) return `${JSON.stringify(data, null, 2)}\n`;
+  const about = [filename, mediaType, url ?? `${Buffer.byteLength(raw ?? "", "base64")} bytes`];
+  return `[${about.filter(Boolean).join(", ")}]\n`;
+}
+
+export const wordsOf = (parts: readonly Part[] = []): string => inert(parts.map(show).join("\n").trimEnd());
+
+/** Prints a task as it goes: its output to stdout, and all else to stderr. */
+export class Screen {
+  readonly #printed = new Set<string>();
+  #current: string | undefined;
+  #lineOpen = false;
+
+  update(update: Update): void {
+    if ("message" in update) {
+      this.#output("", update.message.parts);
+    } else if ("artifactUpdate" in update) {
+      const { artifact, append } = update.artifactUpdate;
+      if (!append && this.#printed.has(artifact.artifactId)) this.remark("The agent replaced its output:");
+      this.#output(artifact.artifactId, artifact.parts);
+    } else {
+      const { state, message } = update.statusUpdate.status;
+      if (!message) return;
+      if (state === "TASK_STATE_COMPLETED" && this.#printed.size === 0) this.#output("", message.parts);
+      // The reason for any other end is part of the error.
+      else if (state === "TASK_STATE_COMPLETED" || !hasEnded(state)) {
+        this.remark(`${isParked(state) ? "? " : ""}${wordsOf(message.parts)}`);
+      }
+    }
+  }
+
+  task({ id: taskId, contextId, status, artifacts = [] }: Task): void {
+    for (const artifact of artifacts) this.update({ artifactUpdate: { taskId, contextId, artifact } });
+    this.update({ statusUpdate: { taskId, contextId, status } });
+    this.endLine();
+  }
+
+  remark(text: string): void {
+    // Only where both share a screen: piped output stays exactly what the agent wrote.
+    if (process.stdout.isTTY) this.endLine();
+    remark(text);
+  }
+
+  endLine(): void {
+    if (this.#lineOpen) this.#write("\n");
+  }
+
+  #output(id: string, parts: readonly Part[]): void {
+    if (id !== this.#current) this.endLine();
+    this.#current = id;
+    for (const part of parts) {
+      this.#printed.add(id);
+      if (part.text === undefined) this.endLine();
+      this.#write(show(part));
+    }
+  }
+
+  #write(text: string): void {
+    if (text === "") return;
+    this.#lineOpen = !text.endsWith("\n");
+    process.stdout.write(process.stdout.isTTY ? inert(text) : text);
+  }
+}

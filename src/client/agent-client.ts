@@ -1,0 +1,108 @@
+import { readEvent, readTask, readTaskPage } from "../protocol/responses.js";
+import type {
+  ListTasksRequest,
+  ListTasksResponse,
+  SendMessageRequest,
+  SendMessageResponse,
+  StreamResponse,
+  Task,
+} from "../protocol/types.js";
+import { AgentError, invalidAnswer, reading } from "./agent-error.js";
+import type { Endpoint } from "./endpoint.js";
+import { DEFAULT_TIMEOUT_MS, Deadline, type HttpOptions, withDeadline } from "./http.js";
+import { callMethod, jsonRpcTransport } from "./jsonrpc.js";
+import { type Mapping, type Operation, PROFILES } from "./profiles.js";
+import type { Exchange, Transport } from "./transport.js";
+
+export interface ClientOptions extends HttpOptions {
+  /** For the `custom` profile. */
+  mapping?: Mapping;
+}
+
+export interface CallOptions extends Pick<HttpOptions, "headers" | "fetch"> {
+  signal?: AbortSignal;
+}
+
+async function first<T>(results: AsyncIterable<T>): Promise<T> {
+  for await (const result of results) return result;
+  throw invalidAnswer("its stream ended without an event.");
+}
+
+/** The operations of A2A, in v1.0 JSON whatever the agent speaks. Each is one request, and none is tried again. */
+export class AgentClient {
+  readonly timeoutMs: number;
+  readonly #options: ClientOptions;
+  readonly #mapping: Mapping;
+  #transport: Promise<Transport> | undefined;
+
+  constructor(
+    readonly endpoint: Endpoint,
+    options: ClientOptions = {},
+  ) {
+    const mapping = endpoint.profile === "custom" ? options.mapping : PROFILES[endpoint.profile];
+    if (!mapping) throw new TypeError("The custom profile needs a mapping.");
+    this.#mapping = mapping;
+    this.#options = options;
+    this.timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+  }
+
+  async send(params: SendMessageRequest, options?: CallOptions): Promise<SendMessageResponse> {
+    const event = await first(this.#run({ name: "send", params }, readEvent, options));
+    if ("task" in event || "message" in event) return event;
+    throw invalidAnswer("a send must give a task or a message.");
+  }
+
+  stream(params: SendMessageRequest, options?: CallOptions): AsyncGenerator<StreamResponse> {
+    return this.#run({ name: "stream", params }, readEvent, options);
+  }
+
+  subscribe(id: string, options?: CallOptions): AsyncGenerator<StreamResponse> {
+    return this.#run({ name: "subscribe", params: { id } }, readEvent, options);
+  }
+
+  get(id: string, options?: CallOptions): Promise<Task> {
+    return first(this.#run({ name: "get", params: { id } }, readTask, options));
+  }
+
+  cancel(id: string, options?: CallOptions): Promise<Task> {
+    return first(this.#run({ name: "cancel", params: { id } }, readTask, options));
+  }
+
+  /** Only v1.0 has it. */
+  list(params: ListTasksRequest = {}, options?: CallOptions): Promise<ListTasksResponse> {
+    return first(this.#run({ name: "list", params }, readTaskPage, options));
+  }
+
+  /** Calls a JSON-RPC method of the agent's own, and gives its result as it comes. */
+  async call(method: string, params: unknown, options: CallOptions = {}): Promise<unknown> {
+    if (this.endpoint.binding !== "JSONRPC") throw new AgentError("refused", "A custom method needs JSON-RPC.");
+    return withDeadline({ timeoutMs: this.timeoutMs, signal: options.signal }, (signal) =>
+      first(callMethod(this.endpoint.url, { method, params }, this.#exchange(options, signal), this.#mapping.headers)),
+    );
+  }
+
+  #exchange({ headers, fetch = this.#options.fetch }: CallOptions, signal: AbortSignal): Exchange {
+    return { ...this.#options, headers: { ...this.#options.headers, ...headers }, fetch, signal };
+  }
+
+  async #open(): Promise<Transport> {
+    if (this.endpoint.binding === "JSONRPC") return jsonRpcTransport(this.endpoint.url, this.#mapping);
+    return (await import("./sdk-transport.js")).sdkTransport(this.endpoint);
+  }
+
+  async *#run<T>(operation: Operation, read: (json: unknown) => T, options: CallOptions = {}): AsyncGenerator<T> {
+    this.#transport ??= this.#open();
+    const transport = await this.#transport;
+    const { tenant } = this.endpoint;
+    if (tenant) operation.params = Object.assign({ tenant }, operation.params);
+    const deadline = new Deadline(this.timeoutMs, options.signal);
+    try {
+      for await (const json of transport.results(operation, this.#exchange(options, deadline.signal))) {
+        deadline.met();
+        yield reading(() => read(json));
+      }
+    } finally {
+      deadline.end();
+    }
+  }
+}

@@ -1,0 +1,135 @@
+// HTTP towards an agent that may be slow, broken or endless.
+
+import { OutboundError } from "../outbound/outbound-error.js";
+import { A2AError } from "../protocol/errors.js";
+import { isObject, nestsDeeperThan } from "../protocol/json.js";
+import { DEFAULT_LIMITS } from "../protocol/limits.js";
+import { AgentError, invalidAnswer, refusal } from "./agent-error.js";
+
+export interface HttpInit {
+  method: string;
+  headers: Record<string, string>;
+  body?: string;
+  signal?: AbortSignal;
+}
+
+export type Fetch = (url: string, init: HttpInit) => Promise<Response>;
+
+export interface HttpOptions {
+  /** Sent with every request. */
+  headers?: Record<string, string>;
+  fetch?: Fetch;
+  /** For an answer, or for the first event of a stream. The default is 30 s. */
+  timeoutMs?: number;
+  /** For an answer, or for one event. The default is 16 MiB. */
+  maxBytes?: number;
+  /** For a whole stream. The default is 256 MiB. */
+  maxStreamBytes?: number;
+}
+
+export const DEFAULT_TIMEOUT_MS = 30_000;
+/** Room for the deepest data that Errand takes from a caller, inside the deepest envelope. */
+const MAX_DEPTH = 2 * DEFAULT_LIMITS.jsonDepth;
+const EVENT_ENDS = ["\n\n", "\n\r\n", "\r\r"];
+
+export const isEventStream = (response: Response): boolean =>
+  /^text\/event-stream/i.test(response.headers.get("content-type") ?? "");
+
+function explain(error: unknown, signal: AbortSignal | undefined): unknown {
+  if (signal?.aborted) return signal.reason;
+  if (error instanceof AgentError || error instanceof A2AError) return error;
+  if (error instanceof OutboundError) {
+    const failure = error.reason === "redirect" ? "refused" : error.reason;
+    return new AgentError(failure, error.message, { cause: error });
+  }
+  const code = ((error as Error).cause as NodeJS.ErrnoException | undefined)?.code;
+  return new AgentError("unreachable", `The connection failed${code ? ` (${code})` : ""}.`, { cause: error });
+}
+
+async function* bounded(response: Response, options: HttpOptions, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
+  const { maxBytes = DEFAULT_LIMITS.bodyBytes, maxStreamBytes = DEFAULT_LIMITS.outputBytes } = options;
+  const streams = isEventStream(response);
+  const tooLarge = (what: string, limit: number): AgentError =>
+    new AgentError("too-large", `The agent's ${what} is larger than the limit of ${limit} bytes.`);
+  let total = 0;
+  let open = 0;
+  try {
+    for await (const chunk of response.body ?? []) {
+      const bytes = Buffer.from(chunk.buffer, chunk.byteOffset, chunk.byteLength);
+      total += bytes.length;
+      open = streams && EVENT_ENDS.some((end) => bytes.includes(end)) ? 0 : open + bytes.length;
+      if (open > maxBytes) throw tooLarge(streams ? "event" : "answer", maxBytes);
+      if (streams && total > maxStreamBytes) throw tooLarge("stream", maxStreamBytes);
+      yield bytes;
+    }
+  } catch (error) {
+    throw explain(error, signal);
+  }
+}
+
+export function parseJson(text: string): unknown {
+  let json: unknown;
+  try {
+    json = JSON.parse(text);
+  } catch (cause) {
+    throw invalidAnswer("it is not JSON.", cause);
+  }
+  if (nestsDeeperThan(json, MAX_DEPTH)) throw invalidAnswer(`it nests more than ${MAX_DEPTH} levels deep.`);
+  return json;
+}
+
+/** Gives a 2xx response whose body is bounded. Anything else, also while the body is read, is an `AgentError`. */
+export async function exchange(url: string, init: HttpInit, options: HttpOptions): Promise<Response> {
+  const { fetch: send = fetch, headers } = options;
+  // Through `Headers`, so that two spellings of one name do not become two values.
+  const merged = new Headers(headers);
+  for (const [name, value] of Object.entries(init.headers)) merged.set(name, value);
+  const response = await send(url, { ...init, headers: Object.fromEntries(merged) }).catch((error) => {
+    throw explain(error, init.signal);
+  });
+  const answer = new Response(bounded(response, options, init.signal), { headers: response.headers });
+  if (response.ok) return answer;
+  const body = await answer.json().catch(() => undefined);
+  throw refusal(isObject(body) ? (body.error ?? body) : undefined, response.status);
+}
+
+/** A signal that aborts with the caller's, or when the time is up. */
+export class Deadline {
+  readonly #stop = new AbortController();
+  readonly #timer: NodeJS.Timeout;
+  readonly #given: AbortSignal | undefined;
+  readonly #abort = (): void => this.#stop.abort(this.#given?.reason);
+  readonly signal: AbortSignal = this.#stop.signal;
+
+  constructor(timeoutMs: number = DEFAULT_TIMEOUT_MS, given?: AbortSignal) {
+    given?.throwIfAborted();
+    const late = (): AgentError => new AgentError("timeout", `The agent did not answer within ${timeoutMs} ms.`);
+    this.#timer = setTimeout(() => this.#stop.abort(late()), timeoutMs);
+    this.#given = given;
+    given?.addEventListener("abort", this.#abort);
+  }
+
+  /** Stops the clock. The caller's signal still counts. */
+  met(): void {
+    clearTimeout(this.#timer);
+  }
+
+  /** Lets go of the connection, if its answer was not read to the end. */
+  end(): void {
+    this.met();
+    this.#given?.removeEventListener("abort", this.#abort);
+    this.#stop.abort();
+  }
+}
+
+export async function withDeadline<T>(
+  { timeoutMs, signal }: { timeoutMs?: number; signal?: AbortSignal },
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const deadline = new Deadline(timeoutMs, signal);
+  try {
+    return await work(deadline.signal);
+  } finally {
+    deadline.end();
+  }
+}

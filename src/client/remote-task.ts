@@ -1,0 +1,247 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { defined } from "../protocol/json.js";
+import { hasEnded, isParked } from "../protocol/states.js";
+import type { Metadata, SendMessageRequest, StreamResponse, Task, TaskStatus } from "../protocol/types.js";
+import type { AgentClient, CallOptions } from "./agent-client.js";
+import { AgentError, hasCode, invalidAnswer } from "./agent-error.js";
+import { EventFeed } from "./event-feed.js";
+import { type Mark, Mirror } from "./mirror.js";
+
+/** Snapshots are turned into the updates that they hold, so none is passed on. */
+export type Update = Exclude<StreamResponse, { task: Task }>;
+
+/** How far a task has been followed. It is JSON, so that another process can go on from it. */
+export interface Position {
+  id?: string;
+  contextId?: string;
+  marks?: [string, Mark][];
+  /** Tells the last status that was passed on from any other. */
+  status?: string;
+}
+
+export interface FollowOptions {
+  signal?: AbortSignal;
+  /** Go on past a question, which someone else will answer. */
+  untilEnd?: boolean;
+}
+
+const FIRST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 2000;
+
+const stamp = ({ state, timestamp, message }: TaskStatus): string =>
+  JSON.stringify([
+    state,
+    timestamp && Date.parse(timestamp),
+    message?.parts.length && message.parts[0]?.text?.slice(0, 200),
+  ]);
+
+/**
+ * One task at another agent. It passes on each piece of output once, by stream where the agent streams and by polling
+ * where it does not, and picks the task up again when a stream breaks.
+ *
+ * @example
+ * const task = new RemoteTask(agent);
+ * await task.send({ message });
+ * for await (const update of task.updates()) console.log(update);
+ */
+export class RemoteTask {
+  /** Undefined until the agent has named the task, and for good if it replies with a plain message. */
+  id: string | undefined;
+  contextId: string | undefined;
+  readonly #client: AgentClient;
+  readonly #mirror: Mirror;
+  #status: string | undefined;
+  #feed: EventFeed | undefined;
+  /** Until then, a snapshot that still shows the answered question is taken to be old. */
+  #staleUntil = 0;
+
+  constructor(client: AgentClient, { id, contextId, marks, status }: Position = {}) {
+    this.#client = client;
+    this.id = id;
+    this.contextId = contextId;
+    this.#mirror = new Mirror(marks);
+    this.#status = status;
+  }
+
+  /** Goes on from a snapshot, whose output is not passed on. */
+  static after(client: AgentClient, { id, contextId, status, artifacts = [] }: Task): RemoteTask {
+    const mirror = new Mirror();
+    for (const artifact of artifacts) mirror.note(artifact, false);
+    return new RemoteTask(client, {
+      id,
+      contextId: contextId || undefined,
+      marks: mirror.marks,
+      status: stamp(status),
+    });
+  }
+
+  get position(): Position {
+    return defined({ id: this.id, contextId: this.contextId, marks: this.#mirror.marks, status: this.#status });
+  }
+
+  /** Whether the snapshot shows the question that was passed on last. */
+  stillAsks({ status }: Task): boolean {
+    return isParked(status.state) && stamp(status) === this.#status;
+  }
+
+  /** Starts the task, or answers its question. Resolves once the agent has taken the message; it is sent only once. */
+  async send(request: SendMessageRequest, { signal, ...options }: CallOptions = {}): Promise<void> {
+    const client = this.#client;
+    const { id: taskId = request.message.taskId, contextId = request.message.contextId } = this;
+    const message = defined({ ...request.message, taskId, contextId });
+    const unstreamed = async function* (signal: AbortSignal): AsyncGenerator<StreamResponse> {
+      const configuration = { ...request.configuration, returnImmediately: true };
+      yield await client.send({ ...request, message, configuration }, { ...options, signal });
+    };
+    if (!client.endpoint.streaming) return this.#open(unstreamed, signal);
+    try {
+      await this.#open((signal) => client.stream({ ...request, message }, { ...options, signal }), signal);
+    } catch (error) {
+      // The card was wrong about streaming, and the message was not taken.
+      if (!hasCode(error, "METHOD_NOT_FOUND", "UNSUPPORTED_OPERATION")) throw error;
+      await this.#open(unstreamed, signal);
+    }
+  }
+
+  /** Ends with the status that ends the task or asks a question, or with the agent's plain reply. */
+  async *updates(options: FollowOptions = {}): AsyncGenerator<Update> {
+    const { signal } = options;
+    const close = (): void => this.close();
+    signal?.addEventListener("abort", close);
+    this.#staleUntil = Date.now() + this.#client.timeoutMs;
+    try {
+      if (this.#feed && (yield* this.#read(this.#feed, options, false))) return;
+      let subscribing = this.#client.endpoint.streaming;
+      for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 1.5, LONGEST_PAUSE_MS)) {
+        if (yield* this.#apply({ task: await this.#look(signal) }, options)) return;
+        if (subscribing) subscribing = yield* this.#subscribe(options);
+        await sleep(pause, undefined, { signal });
+      }
+    } finally {
+      signal?.removeEventListener("abort", close);
+      this.close();
+    }
+  }
+
+  /** Lets go of the stream. The task goes on. */
+  close(): void {
+    this.#feed?.close();
+    this.#feed = undefined;
+  }
+
+  async #open(events: (signal: AbortSignal) => AsyncGenerator<StreamResponse>, signal?: AbortSignal): Promise<void> {
+    signal?.throwIfAborted();
+    const close = (): void => this.close();
+    signal?.addEventListener("abort", close);
+    this.close();
+    this.#feed = new EventFeed(events);
+    try {
+      const event = await this.#feed.peek();
+      if (!event) throw invalidAnswer("its stream ended without an event.");
+      const [named] = Object.values(event) as { id?: string; taskId?: string; contextId?: string }[];
+      if (!("message" in event)) this.id ??= named?.id ?? named?.taskId;
+      this.contextId = named?.contextId || this.contextId;
+    } catch (error) {
+      this.close();
+      signal?.throwIfAborted();
+      throw error;
+    } finally {
+      signal?.removeEventListener("abort", close);
+    }
+  }
+
+  /** Gives whether subscribing is worth another try. */
+  async *#subscribe(options: FollowOptions): AsyncGenerator<Update, boolean> {
+    try {
+      await this.#open((signal) => this.#client.subscribe(this.id as string, { signal }), options.signal);
+    } catch (error) {
+      if (!(error instanceof AgentError)) throw error;
+      return error.transient;
+    }
+    const feed = this.#feed as EventFeed;
+    const opening = await feed.peek();
+    // Without a snapshot that is up to date, nothing shows where the events that follow belong. Polling is exact.
+    const exact = opening !== undefined && "task" in opening && !this.#mirror.isAheadOf(opening.task.artifacts ?? []);
+    if (exact) yield* this.#read(feed, options, true);
+    this.close();
+    return exact;
+  }
+
+  /** Gives whether the task has come to rest. A stream that was joined midway may have gaps, so a snapshot ends it. */
+  async *#read(feed: EventFeed, options: FollowOptions, midway: boolean): AsyncGenerator<Update, boolean> {
+    try {
+      for (;;) {
+        options.signal?.throwIfAborted();
+        const event = await feed.next(this.#client.timeoutMs).catch((error) => {
+          options.signal?.throwIfAborted();
+          const broken = error instanceof AgentError && error.failure !== "invalid" && error.failure !== "too-large";
+          if (!broken) throw error;
+        });
+        if (!event) return false;
+        if (event === "silent") {
+          // The task may be thinking, or the connection may be dead. Some agents stop work when a stream is dropped.
+          if (this.#rests((await this.#look(options.signal)).status, options)) return false;
+        } else if (midway && "statusUpdate" in event && this.#rests(event.statusUpdate.status, options)) {
+          return false;
+        } else if (yield* this.#apply(event, options, midway)) {
+          return !midway;
+        }
+      }
+    } finally {
+      this.close();
+    }
+  }
+
+  #rests({ state }: TaskStatus, { untilEnd }: FollowOptions): boolean {
+    return hasEnded(state) || (isParked(state) && !untilEnd);
+  }
+
+  /** Gives whether the task has come to rest. With `quiet`, the status that says so is left for a later snapshot. */
+  *#apply(event: StreamResponse, options: FollowOptions, quiet = false): Generator<Update, boolean> {
+    if ("message" in event) {
+      if (!quiet) yield event;
+      return true;
+    }
+    if ("artifactUpdate" in event) {
+      const { artifact, append } = event.artifactUpdate;
+      yield { artifactUpdate: { ...event.artifactUpdate, append: this.#mirror.note(artifact, append) } };
+      return false;
+    }
+    if ("statusUpdate" in event) {
+      yield this.#statusUpdate(event.statusUpdate.status, event.statusUpdate.metadata);
+      return this.#rests(event.statusUpdate.status, options);
+    }
+
+    const { id: taskId, contextId, status, artifacts = [], metadata } = event.task;
+    this.contextId = contextId || this.contextId;
+    const rests = this.#rests(status, options) && !(this.stillAsks(event.task) && Date.now() < this.#staleUntil);
+    if (rests && quiet) return true;
+    // An agent's store may lag behind its stream.
+    if (!rests && this.#mirror.isAheadOf(artifacts)) return false;
+    for (const artifact of artifacts) {
+      const change = this.#mirror.difference(artifact);
+      if (change) yield* this.#apply({ artifactUpdate: { taskId, contextId, ...change } }, options);
+    }
+    if (rests || stamp(status) !== this.#status) yield this.#statusUpdate(status, metadata);
+    return rests;
+  }
+
+  #statusUpdate(status: TaskStatus, metadata: Metadata | undefined): Update {
+    this.#status = stamp(status);
+    return { statusUpdate: defined({ taskId: this.id ?? "", contextId: this.contextId ?? "", status, metadata }) };
+  }
+
+  /** Reads the task. An agent that cannot be reached gets as long to come back as it gets to answer. */
+  async #look(signal: AbortSignal | undefined): Promise<Task> {
+    if (this.id === undefined) throw new TypeError("There is no task to follow: send a message first.");
+    const giveUp = Date.now() + this.#client.timeoutMs;
+    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 2, LONGEST_PAUSE_MS)) {
+      try {
+        return await this.#client.get(this.id, { signal });
+      } catch (error) {
+        if (!(error instanceof AgentError && error.transient) || Date.now() + pause > giveUp) throw error;
+      }
+      await sleep(pause, undefined, { signal });
+    }
+  }
+}

@@ -1,0 +1,82 @@
+// REST and gRPC, for an agent that offers no JSON-RPC. The official SDK knows their routes and codecs in both versions.
+
+import * as sdk from "@a2a-js/sdk";
+import type { RequestOptions, Transport as SdkTransport } from "@a2a-js/sdk/client";
+import { A2AError } from "../protocol/errors.js";
+import { keepNullData } from "../protocol/sdk-parts.js";
+import { AgentError, invalidAnswer } from "./agent-error.js";
+import type { Endpoint } from "./endpoint.js";
+import { exchange as exchangeHttp } from "./http.js";
+import { type Operation, unsupported } from "./profiles.js";
+import type { Exchange, Transport } from "./transport.js";
+
+async function open({ url, binding, profile, tls }: Endpoint, exchange: Exchange): Promise<SdkTransport> {
+  const protocolVersion = profile === "a2a-1.0" ? "1.0" : "0.3";
+  const card = sdk.AgentCard.fromJSON({ supportedInterfaces: [{ url, protocolBinding: binding, protocolVersion }] });
+  const legacyCompat = { enabled: true };
+  if (binding === "GRPC") {
+    const [{ GrpcTransportFactory }, { credentials }] = await Promise.all([
+      import("@a2a-js/sdk/client/grpc"),
+      import("@grpc/grpc-js"),
+    ]);
+    const grpcChannelCredentials = tls ? credentials.createSsl() : credentials.createInsecure();
+    return new GrpcTransportFactory({ legacyCompat, grpcChannelCredentials }).create(url, card);
+  }
+  const fetchImpl: typeof fetch = (target, init = {}) => {
+    const { method = "GET", headers, body } = init;
+    const request = { method, headers: Object.fromEntries(new Headers(headers)), body: body?.toString() };
+    return exchangeHttp(String(target), { ...request, signal: exchange.signal }, exchange);
+  };
+  const { RestTransportFactory } = await import("@a2a-js/sdk/client");
+  return new RestTransportFactory({ legacyCompat, fetchImpl }).create(url, card);
+}
+
+async function* run(transport: SdkTransport, { name, params }: Operation, options: RequestOptions): AsyncGenerator {
+  if (name === "get")
+    return yield sdk.Task.toJSON(await transport.getTask(sdk.GetTaskRequest.fromJSON(params), options));
+  if (name === "cancel") {
+    return yield sdk.Task.toJSON(await transport.cancelTask(sdk.CancelTaskRequest.fromJSON(params), options));
+  }
+  if (name === "list") {
+    return yield sdk.ListTasksResponse.toJSON(
+      await transport.listTasks(sdk.ListTasksRequest.fromJSON(params), options),
+    );
+  }
+  const request = sdk.SendMessageRequest.fromJSON(params);
+  keepNullData(request.message);
+  if (name === "send") {
+    const result = await transport.sendMessage(request, options);
+    return yield "messageId" in result ? { message: sdk.Message.toJSON(result) } : { task: sdk.Task.toJSON(result) };
+  }
+  const events =
+    name === "stream"
+      ? transport.sendMessageStream(request, options)
+      : transport.resubscribeTask(sdk.SubscribeToTaskRequest.fromJSON(params), options);
+  for await (const event of events) yield sdk.StreamResponse.toJSON(event);
+}
+
+export function sdkTransport(endpoint: Endpoint): Transport {
+  const older = endpoint.profile !== "a2a-1.0";
+  let channel: Promise<SdkTransport> | undefined;
+  return {
+    async *results(operation, exchange) {
+      if (operation.name === "list" && older) throw unsupported("list");
+      const { signal, headers } = exchange;
+      const grpc = endpoint.binding === "GRPC";
+      // A gRPC channel is kept. A REST transport is only its `fetch`, which differs from call to call.
+      if (grpc) channel ??= open(endpoint, exchange);
+      const transport = await (channel ?? open(endpoint, exchange));
+      const serviceParameters = { ...(grpc && headers), "A2A-Version": older ? "0.3" : "1.0" };
+      try {
+        yield* run(transport, operation, { signal, serviceParameters });
+      } catch (cause) {
+        signal.throwIfAborted();
+        if (cause instanceof AgentError || cause instanceof A2AError) throw cause;
+        const { message } = cause as Error;
+        throw grpc
+          ? new AgentError("refused", `The gRPC call failed: ${message}`, { cause })
+          : invalidAnswer(message, cause);
+      }
+    },
+  };
+}

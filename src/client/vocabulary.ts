@@ -1,0 +1,5 @@
+// The protocol's own words, for the command line, which reaches them through this folder.
+
+export { textOf } from "../protocol/parts.js";
+export { hasEnded, isParked, stateName, TASK_STATES } from "../protocol/states.js";
+export type { Message, Metadata, Part, SendMessageRequest, Task, TaskState } from "../protocol/types.js";

@@ -1,0 +1,123 @@
+// What other agents answer in A2A v1.0, read as ProtoJSON readers do: default values may be missing, enums may be
+// numbers, and fields may be in snake case. A wrong shape is an INVALID_PARAMS error that names the field.
+
+import { z } from "zod";
+import { defined, isObject } from "./json.js";
+import type {
+  AgentCard,
+  Artifact,
+  ListTasksResponse,
+  Message,
+  Part,
+  StreamResponse,
+  Task,
+  TaskState,
+} from "./types.js";
+import { cardFields, read } from "./v03/decode.js";
+import { base64, flag, metadata, optional, strings, words } from "./v03/schemas.js";
+
+const camelCase = (name: string): string => name.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+
+function record<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  const renamed = (value: unknown): unknown =>
+    isObject(value) ? Object.fromEntries(Object.entries(value).map(([key, item]) => [camelCase(key), item])) : value;
+  return z.preprocess(renamed, z.object(shape)).transform(defined);
+}
+
+/** `names` are in the order of their numbers. */
+function protoEnum<Name extends string>(names: readonly Name[]): z.ZodType<Name> {
+  return z.preprocess((value) => (typeof value === "number" ? names[value] : value), z.enum(names));
+}
+
+const id = z.string().min(1);
+const text = words.transform((value) => value ?? "");
+const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> => optional(z.array(item)).transform((items) => items ?? []);
+
+const part: z.ZodType<Part> = record({
+  text: words,
+  raw: optional(base64),
+  url: words,
+  data: z.unknown().optional(),
+  filename: words,
+  mediaType: words,
+  metadata,
+}).refine(
+  ({ text, raw, url, data }) => [text, raw, url, data].filter((content) => content !== undefined).length === 1,
+  "Expected exactly one of text, raw, url and data",
+);
+
+const message: z.ZodType<Message> = record({
+  messageId: text,
+  role: optional(protoEnum(["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"])).transform((role) =>
+    role === "ROLE_USER" ? role : "ROLE_AGENT",
+  ),
+  parts: list(part),
+  contextId: words,
+  taskId: words,
+  metadata,
+  extensions: strings,
+  referenceTaskIds: strings,
+});
+
+const artifact: z.ZodType<Artifact> = record({
+  artifactId: id,
+  parts: list(part),
+  name: words,
+  description: words,
+  metadata,
+  extensions: strings,
+});
+
+const state = optional(
+  protoEnum<TaskState | "TASK_STATE_UNSPECIFIED">([
+    "TASK_STATE_UNSPECIFIED",
+    "TASK_STATE_SUBMITTED",
+    "TASK_STATE_WORKING",
+    "TASK_STATE_COMPLETED",
+    "TASK_STATE_FAILED",
+    "TASK_STATE_CANCELED",
+    "TASK_STATE_INPUT_REQUIRED",
+    "TASK_STATE_REJECTED",
+    "TASK_STATE_AUTH_REQUIRED",
+  ]),
+  // The agent cannot tell, so the task has not been seen to end.
+).transform((name): TaskState => (!name || name === "TASK_STATE_UNSPECIFIED" ? "TASK_STATE_WORKING" : name));
+
+const status = record({ state, message: optional(message), timestamp: words });
+
+const task: z.ZodType<Task> = record({
+  id,
+  contextId: text,
+  status,
+  artifacts: optional(z.array(artifact)),
+  history: optional(z.array(message)),
+  metadata,
+});
+
+const update = { taskId: id, contextId: text, metadata };
+
+const event = record({
+  task: optional(task),
+  message: optional(message),
+  statusUpdate: optional(record({ ...update, status })),
+  artifactUpdate: optional(record({ ...update, artifact, append: flag, lastChunk: flag })),
+}).refine((value) => Object.keys(value).length === 1, "Expected one of task, message, statusUpdate and artifactUpdate");
+
+const count = optional(z.int()).transform((value) => value ?? 0);
+const page = record({ tasks: list(task), nextPageToken: text, pageSize: count, totalSize: count });
+
+const card = record({
+  ...cardFields,
+  supportedInterfaces: z
+    .array(record({ url: id, protocolBinding: id, protocolVersion: text, tenant: words }))
+    .min(1, "Expected at least one interface"),
+  securityRequirements: optional(
+    z.array(record({ schemes: z.record(z.string(), record({ list: strings })).default({}) })),
+  ),
+});
+
+export const readTask = (json: unknown): Task => read(task, json, "task");
+/** An event of a stream, or the result of a send. */
+export const readEvent = (json: unknown): StreamResponse => read(event, json, "result") as StreamResponse;
+export const readTaskPage = (json: unknown): ListTasksResponse => read(page, json, "result");
+export const readCard = (json: unknown): AgentCard => read(card, json, "card");
