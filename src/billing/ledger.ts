@@ -116,7 +116,7 @@ export class Ledger {
 
   #move(kind: "grant" | "withdrawal", account: string, given: Movement): Promise<Balance> {
     const { data, error } = movement.safeParse(given);
-    if (!data) throw invalidField(`${error.issues[0]?.path[0]}`, `${error.issues[0]?.message}`);
+    if (!data) throw invalidField(String(error.issues[0]?.path[0]), `${error.issues[0]?.message}`);
     const { amount, note, reference } = data;
     const change = toMillionths(amount) * (kind === "grant" ? 1 : -1);
     const id = JSON.stringify([kind, account, reference ?? randomUUID()]);

@@ -49,6 +49,7 @@ function explainFailure(error: unknown): OutboundError {
   if (error instanceof OutboundError) return error;
   const cause = (error as Error).cause as NodeJS.ErrnoException | undefined;
   if (cause instanceof OutboundError) return cause;
+  if (cause?.message === "bad port") return new OutboundError("refused", "The URL's port belongs to another protocol.");
   const code = cause?.code ? ` (${cause.code})` : "";
   return new OutboundError("unreachable", `The connection failed${code}.`, { cause: error });
 }

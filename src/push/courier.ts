@@ -3,20 +3,13 @@ import { setMaxListeners } from "node:events";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import type { Database } from "../store/database.js";
-import {
-  type DueWebhook,
-  endTurn,
-  findDue,
-  type NextDelivery,
-  nextDelivery,
-  type Turn,
-  takeLeases,
-} from "../store/outbox.js";
+import { type DueWebhook, findDue, type NextDelivery, nextDelivery, type Turn, takeLeases } from "../store/outbox.js";
 import { backoff } from "./backoff.js";
 import type { PushSettings } from "./config.js";
 import { Lanes } from "./lanes.js";
 import { Notifications, type TaskLogs } from "./notifications.js";
 import type { Failure, Sender } from "./sender.js";
+import { Turns } from "./turns.js";
 
 /** A lease outlasts an attempt by this much. */
 const LEASE_MARGIN_MS = 5000;
@@ -41,6 +34,7 @@ interface Parts {
 export class Courier {
   readonly #parts: Parts;
   readonly #leaseMs: number;
+  readonly #turns: Turns;
   readonly #lanes = new Lanes();
   readonly #serving = new Set<Promise<void>>();
   readonly #abort = new AbortController();
@@ -50,6 +44,7 @@ export class Courier {
 
   constructor(parts: Parts) {
     this.#parts = parts;
+    this.#turns = new Turns(parts.db);
     this.#leaseMs = Math.ceil(parts.settings.timeout) + LEASE_MARGIN_MS;
     setMaxListeners(0, this.#abort.signal);
   }
@@ -131,7 +126,7 @@ export class Courier {
       // An attempt that this node cut short says nothing about the receiver.
       if (failure && signal.aborted) continue;
       turn = this.#after(delivery, failure, !this.#stopping && performance.now() < until);
-    } while (await endTurn(db, id, lease, turn));
+    } while (await this.#turns.end({ webhook: id, lease, ...turn }));
   }
 
   #after({ id, task, attempts, age }: NextDelivery, failure: Failure | undefined, goOn: boolean): Turn {

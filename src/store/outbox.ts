@@ -92,29 +92,45 @@ export interface Turn {
   attempt?: Attempt;
 }
 
-/** Records an attempt, and tells whether the lease is still held. A node that has lost it changes nothing. */
-export function endTurn(db: Database, webhook: string, lease: string, { hold, ms, attempt }: Turn): Promise<boolean> {
-  const { now } = db.dialect;
+export interface TurnEnd extends Turn {
+  webhook: string;
+  lease: string;
+}
+
+/** Records attempts, and tells for each whether its lease is still held. A node that has lost one changes nothing. */
+export function endTurns(db: Database, turns: readonly TurnEnd[]): Promise<boolean[]> {
   return db.transaction(async (tx) => {
-    const held = await tx.run(`UPDATE webhooks SET lease = ?, due = ${now} + ? WHERE id = ? AND lease = ?`, [
-      hold ? lease : null,
-      ms,
-      webhook,
-      lease,
-    ]);
-    if (held === 0) return false;
-    if (attempt) {
-      await tx.run(`UPDATE deliveries SET state = ?, error = ?, attempts = attempts + 1, tried = ${now} WHERE id = ?`, [
-        attempt.state,
-        attempt.error,
-        attempt.delivery,
-      ]);
-    }
-    const drained = await tx.run(
-      `UPDATE webhooks SET lease = NULL, due = NULL
-       WHERE id = ? AND NOT EXISTS (SELECT 1 FROM deliveries WHERE webhook = ? AND state = 'pending')`,
-      [webhook, webhook],
-    );
-    return hold && drained === 0;
+    // A commit of tasks locks several webhooks too, in an order of its own.
+    await tx.lock("hooks");
+    const held: boolean[] = [];
+    for (const turn of turns) held.push(await endTurn(tx, db.dialect, turn));
+    return held;
   });
+}
+
+async function endTurn(
+  tx: Transaction,
+  { now }: Dialect,
+  { webhook, lease, hold, ms, attempt }: TurnEnd,
+): Promise<boolean> {
+  const held = await tx.run(`UPDATE webhooks SET lease = ?, due = ${now} + ? WHERE id = ? AND lease = ?`, [
+    hold ? lease : null,
+    ms,
+    webhook,
+    lease,
+  ]);
+  if (held === 0) return false;
+  if (attempt) {
+    await tx.run(`UPDATE deliveries SET state = ?, error = ?, attempts = attempts + 1, tried = ${now} WHERE id = ?`, [
+      attempt.state,
+      attempt.error,
+      attempt.delivery,
+    ]);
+  }
+  const drained = await tx.run(
+    `UPDATE webhooks SET lease = NULL, due = NULL
+       WHERE id = ? AND NOT EXISTS (SELECT 1 FROM deliveries WHERE webhook = ? AND state = 'pending')`,
+    [webhook, webhook],
+  );
+  return hold && drained === 0;
 }

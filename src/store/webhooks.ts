@@ -36,6 +36,8 @@ export async function deleteWebhook(tx: Transaction, task: string, name: string)
 }
 
 export async function deleteWebhooksOf(tx: Transaction, { inList }: Dialect, tasks: readonly string[]): Promise<void> {
+  // Recording attempts locks several webhooks too.
+  await tx.lock("hooks");
   const rows = await tx.all<{ id: string }>(`DELETE FROM webhooks WHERE task ${inList} RETURNING id`, [
     JSON.stringify(tasks),
   ]);

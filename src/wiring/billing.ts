@@ -14,8 +14,8 @@ function explainMissing(error: NodeJS.ErrnoException): never {
 
 async function createPayer({ db, vault, log }: Host, settings: WalletSettings): Promise<Payer> {
   const [{ Wallet }, { X402Payer }, { Payments }] = await Promise.all([
-    import("../billing/x402/wallet.js").catch(explainMissing),
-    import("../billing/x402/x402-payer.js"),
+    import("../billing/wallet.js").catch(explainMissing),
+    import("../billing/x402-payer.js"),
     import("../billing/payments.js"),
   ]);
   const wallet = new Wallet(settings);

@@ -26,7 +26,7 @@ export interface Edition {
 interface Sources {
   access: { readonly open: boolean };
   /** 32 secret bytes, the same on every node. */
-  signingSeed: Buffer;
+  signingSeed(hostname: string): Buffer;
 }
 
 /** Makes each agent's card from its skills. */
@@ -36,7 +36,7 @@ export class Cards {
   readonly #sources: Sources;
   /** Only the latest of each form, since `baseUrl` may come from a request and so take any number of values. */
   readonly #editions = new WeakMap<Agent, Map<string, { view: string; edition: Promise<Edition> }>>();
-  #signer: Promise<CardSigner> | undefined;
+  #latest: { hostname: string; signer: Promise<CardSigner> } | undefined;
 
   constructor(sources: Sources) {
     this.#sources = sources;
@@ -61,13 +61,21 @@ export class Cards {
     return forms.get(form).edition;
   }
 
-  async jwks(): Promise<{ keys: object[] }> {
-    return { keys: [(await this.#loadSigner()).publicKey] };
+  async jwks(baseUrl: string): Promise<{ keys: object[] }> {
+    return { keys: [(await this.#signerFor(baseUrl)).publicKey] };
   }
 
-  #loadSigner(): Promise<CardSigner> {
-    this.#signer ??= import("./signer.js").then(({ createSigner }) => createSigner(this.#sources.signingSeed));
-    return this.#signer;
+  /**
+   * Each host name has a key of its own. Without `publicUrl` a card's URLs come from the request, so one key for all
+   * would let anyone obtain a card that points at their server, and verifies against the keys of ours.
+   */
+  #signerFor(baseUrl: string): Promise<CardSigner> {
+    const { hostname } = new URL(baseUrl);
+    if (this.#latest?.hostname !== hostname) {
+      const seed = this.#sources.signingSeed(hostname);
+      this.#latest = { hostname, signer: import("./signer.js").then(({ createSigner }) => createSigner(seed)) };
+    }
+    return this.#latest.signer;
   }
 
   async #publish(agent: Agent, baseUrl: string, { version, extended, legacyPath }: CardOptions): Promise<Edition> {
@@ -75,7 +83,7 @@ export class Cards {
     const full = legacyPath ? forHomie(plain, baseUrl) : plain;
     // The JS SDK verifies a public card only if a scheme has v0.3's `type`: it retypes any other, and loses them.
     const card = version !== "1.0" ? forBothVersions(full) : extended ? full : withV03Schemes(full);
-    const signer = await this.#loadSigner();
+    const signer = await this.#signerFor(baseUrl);
     const signatures = await signer.sign(card, `${baseUrl}${JWKS_PATH}`, { extended });
     // Weak, because ECDSA gives each node other signatures for the same content.
     const digest = createHash("sha256").update(JSON.stringify([card, signer.publicKey]));

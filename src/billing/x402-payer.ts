@@ -1,5 +1,5 @@
-import type { PaidRequest, Payer, Receipt } from "../payer.js";
-import { notPaid, type Payment, type Payments } from "../payments.js";
+import type { PaidRequest, Payer, Receipt } from "./payer.js";
+import { notPaid, type Payment, type Payments } from "./payments.js";
 import type { Settlement, Wallet } from "./wallet.js";
 
 function stateAfter({ status }: Response, settlement: Settlement | undefined, repeated: boolean): Receipt["state"] {

@@ -6,9 +6,9 @@ import { registerExactEvmScheme } from "@x402/evm/exact/client";
 import { EVM_NETWORK_CHAIN_ID_MAP } from "@x402/evm/v1";
 import { privateKeyToAccount } from "viem/accounts";
 import { z } from "zod";
-import { MILLION } from "../amount.js";
-import type { WalletSettings } from "../config.js";
-import { notPaid, type Payment } from "../payments.js";
+import { MILLION } from "./amount.js";
+import type { WalletSettings } from "./config.js";
+import { notPaid, type Payment } from "./payments.js";
 
 const CHAIN_IDS = new Map<string, number>(Object.entries(EVM_NETWORK_CHAIN_ID_MAP));
 
