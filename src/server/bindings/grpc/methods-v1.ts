@@ -1,0 +1,80 @@
+// lf.a2a.v1.A2AService (§10). Its messages are the protobuf form of the JSON that the operations speak.
+
+import * as sdk from "@a2a-js/sdk";
+import { A2AService } from "@a2a-js/sdk/server/grpc";
+import { keepNullData, keepNullDataOfTask } from "../../../protocol/sdk-parts.js";
+import type { StreamResponse, Task } from "../../../protocol/types.js";
+import { OPERATIONS, type OperationName } from "../../operations.js";
+import type { Output } from "../proto-v03/operations.js";
+import { type Definition, decode, type Method } from "./method.js";
+
+function method<Name extends OperationName, Request extends { tenant: string }, Response>(
+  name: Name,
+  definition: Definition<Request, Response>,
+  { toJSON }: { toJSON(request: Request): unknown },
+  fromJson: (output: Output<Name>) => Response,
+): Method {
+  return {
+    path: definition.path,
+    version: "1.0",
+    operation: OPERATIONS[name],
+    read(bytes) {
+      const request = decode(definition, bytes);
+      return { tenant: request.tenant, params: toJSON(request) };
+    },
+    write: (output) => definition.responseSerialize(fromJson(output as Output<Name>)),
+  };
+}
+
+const task = (json: Task): sdk.Task => keepNullDataOfTask(sdk.Task.fromJSON(json));
+
+function event(json: StreamResponse): sdk.StreamResponse {
+  const response = sdk.StreamResponse.fromJSON(json);
+  const { payload } = response;
+  if (payload?.$case === "task") keepNullDataOfTask(payload.value);
+  else if (payload?.$case === "message") keepNullData(payload.value);
+  else if (payload?.$case === "statusUpdate") keepNullData(payload.value.status?.message);
+  else keepNullData(payload?.value.artifact);
+  return response;
+}
+
+const config = sdk.TaskPushNotificationConfig;
+
+export const V1_METHODS: readonly Method[] = [
+  method(
+    "SendMessage",
+    A2AService.sendMessage,
+    sdk.SendMessageRequest,
+    (json) => event(json) as sdk.SendMessageResponse,
+  ),
+  method("SendStreamingMessage", A2AService.sendStreamingMessage, sdk.SendMessageRequest, event),
+  method("GetTask", A2AService.getTask, sdk.GetTaskRequest, task),
+  method("ListTasks", A2AService.listTasks, sdk.ListTasksRequest, (page) => ({ ...page, tasks: page.tasks.map(task) })),
+  method("CancelTask", A2AService.cancelTask, sdk.CancelTaskRequest, task),
+  method("SubscribeToTask", A2AService.subscribeToTask, sdk.SubscribeToTaskRequest, event),
+  method("CreateTaskPushNotificationConfig", A2AService.createTaskPushNotificationConfig, config, config.fromJSON),
+  method(
+    "GetTaskPushNotificationConfig",
+    A2AService.getTaskPushNotificationConfig,
+    sdk.GetTaskPushNotificationConfigRequest,
+    config.fromJSON,
+  ),
+  method(
+    "ListTaskPushNotificationConfigs",
+    A2AService.listTaskPushNotificationConfigs,
+    sdk.ListTaskPushNotificationConfigsRequest,
+    sdk.ListTaskPushNotificationConfigsResponse.fromJSON,
+  ),
+  method(
+    "DeleteTaskPushNotificationConfig",
+    A2AService.deleteTaskPushNotificationConfig,
+    sdk.DeleteTaskPushNotificationConfigRequest,
+    () => ({}),
+  ),
+  method(
+    "GetExtendedAgentCard",
+    A2AService.getExtendedAgentCard,
+    sdk.GetExtendedAgentCardRequest,
+    sdk.AgentCard.fromJSON,
+  ),
+];
