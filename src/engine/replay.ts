@@ -80,10 +80,13 @@ export class Replay {
   }
 
   #complaint(): string {
-    const [key = ""] = this.#keys;
-    const step = this.past.steps.get(key)?.name;
-    const missed =
-      step === undefined ? (key ? "ask the same question" : "write the same output") : `run step "${step}"`;
-    return `The skill took another path when it was replayed: it did not ${missed} again. Whatever can vary between runs belongs in ctx.step.`;
+    const keys = [...this.#keys];
+    const step = keys.map((key) => this.past.steps.get(key)).find(Boolean);
+    const missed = [
+      step && `run step "${step.name}"`,
+      this.#output.size > 0 && "write the same output",
+      keys.some((key) => this.past.answers.has(key)) && "ask the same question",
+    ].filter(Boolean);
+    return `The skill took another path when it was replayed: it did not ${missed.join(" or ")} again. Whatever can vary between runs belongs in ctx.step.`;
   }
 }

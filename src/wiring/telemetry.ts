@@ -17,5 +17,12 @@ async function wireTraces({ config: { env }, engine, services, workers, log }: H
 export async function wireTelemetry(host: Host): Promise<void> {
   if (!host.config.serving) return;
   host.engine.onCommit(taskLogger(host.log));
+  host.routes.push(async (app, context) => {
+    const [{ createMetrics }, { addMetricsRoute }] = await Promise.all([
+      import("../telemetry/metrics.js"),
+      import("../server/metrics.js"),
+    ]);
+    addMetricsRoute(app, context, createMetrics(host.engine));
+  });
   await wireTraces(host);
 }
