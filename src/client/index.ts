@@ -3,6 +3,7 @@ export { AgentError } from "./agent-error.js";
 export { ApiError, type ApiOptions } from "./api.js";
 export { type CheckOptions, checkAgent } from "./check/check.js";
 export type { CheckReport } from "./check/report.js";
+export { type CloudClient, createCloudClient, type Deployment, type SyncOptions } from "./cloud.js";
 export { type ConnectOptions, connect } from "./connect.js";
 export {
   type InvokeA2AMethodInput,

@@ -99,7 +99,7 @@ export class RoutedCall {
         call,
         maxOutputTokens: limits.length > 0 ? Math.min(...limits) : undefined,
         budget: budget === undefined ? undefined : Math.max(0, budget - toUsd(this.#sum("cost"))),
-        cap: spender.cap,
+        cap: spender.cap(),
       });
       if (verdict.quotas) upstream.quotas = verdict.quotas;
       const { refusal } = verdict;

@@ -18,8 +18,8 @@ export interface Spender {
   agent: string;
   /** The key's id. */
   owner: string;
-  /** The key's spending cap, in USD. */
-  cap: number | undefined;
+  /** The key's spending cap as it is now, in USD. */
+  cap(): number | undefined;
 }
 
 export interface Tokens {

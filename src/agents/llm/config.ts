@@ -1,4 +1,82 @@
 import { z } from "zod";
+import { httpHeaders, httpUrl } from "../../models/config.js";
+import { duration } from "../../protocol/duration.js";
 import { agentFields } from "../agent-config.js";
 
-export const llmAgent = z.strictObject({ kind: z.literal("llm"), ...agentFields });
+// The pieces that errand.yaml and the deployments API share.
+
+export const permission = z.enum(["allow", "ask", "deny"]);
+export const toolName = z
+  .string()
+  .regex(/^[A-Za-z_][\w-]{0,63}$/, 'Expected up to 64 letters, digits, "_" and "-", the first no digit or "-"');
+export const inputSchema = z.looseObject({ type: z.literal("object").default("object") });
+export const webhookSecret = z
+  .string()
+  .regex(
+    /^whsec_(?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/,
+    'Expected whsec_ and at least 24 bytes in base64. Make one with: echo "whsec_$(openssl rand -base64 32)"',
+  );
+export const turnFields = {
+  maxSteps: z.int().min(1).max(50).default(8),
+  historyLimit: z.int().min(0).max(1000).default(40),
+  historyTokens: z.int().positive().default(32_000),
+  temperature: z.number().min(0).max(2).optional(),
+  maxOutputTokens: z.int().positive().optional(),
+  budget: z.number().min(0).optional(),
+};
+
+const timeout = duration.refine((ms) => ms > 0 && ms <= 86_400_000, "Expected a duration above zero and up to 1d");
+
+const tool = z
+  .strictObject({
+    description: z.string().optional(),
+    permission: permission.default("allow"),
+    agent: z.string().min(1).optional(),
+    url: httpUrl.optional(),
+    headers: httpHeaders.optional(),
+    inputSchema: inputSchema.optional(),
+    timeout: timeout.optional(),
+  })
+  .refine(({ agent, url }) => (agent === undefined) !== (url === undefined), "A tool has either a url or an agent")
+  .refine(
+    ({ agent, headers, inputSchema, timeout }) => agent === undefined || !(headers || inputSchema || timeout),
+    "Only a tool with a url takes headers, inputSchema and timeout",
+  );
+
+const mcpServer = z
+  .strictObject({
+    url: httpUrl.optional(),
+    headers: httpHeaders.optional(),
+    command: z.array(z.string()).min(1).optional(),
+    env: z.record(z.string(), z.string()).optional(),
+    permission: permission.default("allow"),
+    permissions: z.record(z.string(), permission).optional(),
+    timeout: timeout.optional(),
+  })
+  .refine(
+    ({ url, command }) => (url === undefined) !== (command === undefined),
+    "An MCP server has either a url or a command",
+  )
+  .refine(({ url, headers, env }) => !(url ? env : headers), "headers go with a url, and env with a command");
+
+export const llmAgent = z
+  .strictObject({
+    kind: z.literal("llm"),
+    ...agentFields,
+    model: z.string().min(1).default("auto"),
+    systemPrompt: z.string().optional(),
+    ...turnFields,
+    timeout: timeout.prefault("5m"),
+    tools: z.record(toolName, tool).default({}),
+    mcpServers: z.record(toolName, mcpServer).default({}),
+    webhookSecret: webhookSecret.optional(),
+  })
+  .refine(({ tools, webhookSecret }) => webhookSecret || !Object.values(tools).some(({ url }) => url), {
+    path: ["webhookSecret"],
+    error: 'Calls to a tool\'s url are signed with this. Make one with: echo "whsec_$(openssl rand -base64 32)"',
+  });
+
+export type LlmSettings = z.output<typeof llmAgent>;
+export type ToolSettings = z.output<typeof tool>;
+export type McpSettings = z.output<typeof mcpServer>;
+export type Permission = z.output<typeof permission>;

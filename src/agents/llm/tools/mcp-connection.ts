@@ -1,0 +1,110 @@
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
+import {
+  type CallToolResult,
+  Client,
+  StreamableHTTPClientTransport,
+  type Tool,
+  type Transport,
+} from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { redactor } from "../../../models/redact.js";
+import { OutboundError } from "../../../outbound/outbound-error.js";
+import type { ToolOutcome } from "../steps.js";
+import { type McpParts, type McpServer, SessionExpired } from "./mcp-pool.js";
+import { TOOL_TIMEOUT_MS, type ToolRequest } from "./webhook.js";
+
+const LIST_MS = 60_000;
+
+function textOf({ content, structuredContent }: CallToolResult): string {
+  const texts = content.map((block) => {
+    if (block.type === "text") return block.text;
+    if (block.type === "resource_link") return `Link (${block.name}): ${block.uri}`;
+    if (block.type === "resource")
+      return "text" in block.resource ? block.resource.text : `Link: ${block.resource.uri}`;
+    return `(${block.mimeType} content was left out.)`;
+  });
+  return texts.join("\n") || JSON.stringify(structuredContent) || "";
+}
+
+/** A client of one MCP server. */
+export class McpConnection {
+  /** False once the server has gone or has forgotten the session. */
+  usable = true;
+  #listed: { tools: Tool[]; until: number } | undefined;
+  readonly #client: Client;
+
+  private constructor(private readonly server: McpServer) {
+    // Over stdio the probe for the newest protocol would start the command twice.
+    const versionNegotiation = server.url ? { mode: "auto" as const } : undefined;
+    this.#client = new Client({ name: "errand", version: "1" }, { versionNegotiation });
+  }
+
+  static async open(server: McpServer, parts: McpParts, ended: () => void): Promise<McpConnection> {
+    const connection = new McpConnection(server);
+    const transport = server.url ? connection.#overHttp(server.url, parts) : connection.#overStdio(parts);
+    try {
+      await connection.#client.connect(transport, connection.#deadline);
+    } catch (error) {
+      await transport.close();
+      throw error;
+    }
+    connection.#client.onclose = ended;
+    return connection;
+  }
+
+  async tools(): Promise<Tool[]> {
+    if (!this.#listed || this.#listed.until < Date.now()) {
+      const { tools } = await this.#client.listTools(undefined, this.#deadline);
+      this.#listed = { tools, until: Date.now() + LIST_MS };
+    }
+    return this.#listed.tools;
+  }
+
+  async call(name: string, { input, signal }: ToolRequest): Promise<ToolOutcome> {
+    const params = { name, arguments: input as Record<string, unknown> };
+    const result = await this.#client.callTool(params, { ...this.#deadline, signal });
+    return { ok: !result.isError, text: textOf(result) };
+  }
+
+  close(): Promise<void> {
+    return this.#client.close();
+  }
+
+  get #deadline(): { timeout: number } {
+    return { timeout: this.server.timeout ?? TOOL_TIMEOUT_MS };
+  }
+
+  #overHttp(url: string, { outbound }: McpParts): Transport {
+    const { headers, trusted } = this.server;
+    const guarded = async (target: string | URL, init: RequestInit = {}): Promise<Response> => {
+      const sent = new Headers(init.headers);
+      try {
+        // No deadline here: the client has one for each request, and keeps a stream open between them.
+        const response = await outbound.fetch(target, { ...init, headers: [...sent], trusted, timeoutMs: 0 });
+        // The specification says 404 for an unknown session. Many servers say 400.
+        if (init.method === "POST" && sent.has("mcp-session-id") && [400, 404].includes(response.status)) {
+          this.usable = false;
+          await response.body?.cancel();
+          throw new SessionExpired("The MCP server has ended the session.");
+        }
+        return response;
+      } catch (error) {
+        if (error instanceof OutboundError) this.usable = false;
+        throw error;
+      }
+    };
+    return new StreamableHTTPClientTransport(new URL(url), { fetch: guarded, requestInit: { headers } });
+  }
+
+  /** The command gets `env` and a few harmless variables such as PATH, and so none of this server's keys. */
+  #overStdio({ baseDir, log }: McpParts): Transport {
+    const { command: [command = "", ...args] = [], env, agent, name } = this.server;
+    const transport = new StdioClientTransport({ command, args, env, cwd: baseDir, stderr: "pipe" });
+    const redact = redactor({ secrets: Object.values(env ?? {}) });
+    createInterface(transport.stderr as Readable).on("line", (line) =>
+      log.debug({ agent, server: name }, redact(line)),
+    );
+    return transport;
+  }
+}

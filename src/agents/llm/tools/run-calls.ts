@@ -1,0 +1,94 @@
+import { SkillError } from "../../../engine/skill-error.js";
+import type { Answer } from "../../../engine/types.js";
+import { isObject } from "../../../protocol/json.js";
+import { textOf } from "../../../protocol/parts.js";
+import type { A2ATask, ChildResult, SkillContext } from "../../skill.js";
+import { type Ruling, TOOL_STEP, type ToolCall, type ToolOutcome, type ToolStep } from "../steps.js";
+import type { Toolbox } from "./toolbox.js";
+
+const RESULT_CHARACTERS = 50_000;
+/** The whole answer must be one of these: "yes, but only half" is no consent to the call as it stands. */
+const YES = /^\s*(y|yes|yes,? please|ok|okay|approved?|allow|confirm(ed)?)[\s.!]*$/i;
+
+function agrees({ text, data }: Answer): boolean {
+  return isObject(data) && typeof data.approved === "boolean" ? data.approved : YES.test(text);
+}
+
+/** Parks the task, and gives the caller's reason if it refuses. */
+async function seekConsent(ctx: SkillContext, { toolName, input }: ToolCall): Promise<string | undefined> {
+  const text = `May I call ${toolName} with ${JSON.stringify(input)}? Answer yes or no.`;
+  const answer = await ctx.ask([{ text }, { data: { tool: toolName, input } }]);
+  if (agrees(answer)) return undefined;
+  return `The user did not allow this call.${answer.text && ` The user said: ${answer.text}`}`;
+}
+
+function outcomeOf({ task, text, data }: ChildResult): ToolOutcome {
+  const { state, message } = task.status;
+  if (state === "TASK_STATE_COMPLETED")
+    return { ok: true, text: [text, JSON.stringify(data)].filter(Boolean).join("\n") };
+  return { ok: false, text: `The agent's task ended as ${state}. ${textOf(message?.parts ?? [])}`.trim() };
+}
+
+/** A child's questions go to the caller, not to the model, which must not give consent in the caller's place. */
+async function delegate(ctx: SkillContext, agent: string, { input }: ToolCall): Promise<ToolOutcome> {
+  try {
+    let child = await ctx.call(agent, (input as { message: string }).message);
+    for (;;) {
+      const { state, message } = child.task.status;
+      const auth = state === "TASK_STATE_AUTH_REQUIRED";
+      if (!auth && state !== "TASK_STATE_INPUT_REQUIRED") return outcomeOf(child);
+      const answer = await ctx.ask(message?.parts ?? `The agent "${agent}" needs more input.`, { auth });
+      child = await ctx.call(agent, { taskId: child.task.id, parts: answer.message.parts });
+    }
+  } catch (error) {
+    if (error instanceof SkillError) return { ok: false, text: error.message };
+    throw error;
+  }
+}
+
+function clip(text: string): string {
+  if (text.length <= RESULT_CHARACTERS) return text || "(no content)";
+  return `${text.slice(0, RESULT_CHARACTERS).toWellFormed()}\n(${text.length - RESULT_CHARACTERS} more characters were left out.)`;
+}
+
+/** Asks for every consent first. Then webhooks and MCP tools run side by side, and agents one after another. */
+export async function runCalls(
+  toolbox: Toolbox,
+  task: A2ATask,
+  ctx: SkillContext,
+  calls: readonly ToolCall[],
+  rulings: readonly Ruling[],
+): Promise<ToolStep[]> {
+  const record = (
+    call: ToolCall,
+    work: (idempotencyKey: string) => ToolOutcome | Promise<ToolOutcome>,
+  ): Promise<ToolStep> =>
+    ctx.step(TOOL_STEP + call.toolName, async ({ idempotencyKey }) => {
+      const { ok, text } = await work(idempotencyKey);
+      return { id: call.toolCallId, ok, text: clip(text) };
+    });
+
+  const direct: { call: ToolCall; error: string | undefined }[] = [];
+  const delegated: { call: ToolCall; agent: string }[] = [];
+  for (const [index, call] of calls.entries()) {
+    const { ask, agent, error: ruled } = rulings[index] ?? {};
+    const error = ask ? await seekConsent(ctx, call) : ruled;
+    if (agent !== undefined && !error) delegated.push({ call, agent });
+    else direct.push({ call, error });
+  }
+  const results = await Promise.all(
+    direct.map(({ call, error }) =>
+      record(call, (idempotencyKey) => {
+        if (error) return { ok: false, text: error };
+        ctx.progress(`Calling ${call.toolName}`);
+        return toolbox.run(call.toolName, { task, input: call.input, idempotencyKey, signal: ctx.signal });
+      }),
+    ),
+  );
+  for (const { call, agent } of delegated) {
+    ctx.progress(`Calling ${call.toolName}`);
+    const outcome = await delegate(ctx, agent, call);
+    results.push(await record(call, () => outcome));
+  }
+  return results;
+}

@@ -1,0 +1,155 @@
+import { digestOf } from "../../../engine/ids.js";
+import { redactor } from "../../../models/redact.js";
+import type { CallOptions } from "../../../models/types.js";
+import type { LlmDefinition, LlmServices, Permission, ToolSettings } from "../agent.js";
+import type { Ruling, ToolOutcome } from "../steps.js";
+import { compileSchema, type InputCheck } from "./input-check.js";
+import type { McpServer } from "./mcp-pool.js";
+import { callWebhook, type ToolRequest } from "./webhook.js";
+
+const NAME_LENGTH = 64;
+
+const MESSAGE_SCHEMA = {
+  type: "object",
+  properties: { message: { type: "string", description: "All that the agent needs to know. It remembers nothing." } },
+  required: ["message"],
+};
+
+const checkMessage: InputCheck = (input) => {
+  const { message } = input as { message?: unknown };
+  return typeof message === "string" && message.trim() ? undefined : "message must be a text that is not empty";
+};
+
+interface Tool {
+  name: string;
+  description: string | undefined;
+  inputSchema: Record<string, unknown>;
+  permission: Permission;
+  /** An MCP server checks its own tools' input. */
+  check?: InputCheck;
+  /** A tool has either this or `run`. */
+  agent?: string;
+  run?(request: ToolRequest): Promise<ToolOutcome>;
+}
+
+/** The tools of one model call. */
+export interface Offer {
+  tools: NonNullable<CallOptions["tools"]>;
+  /** The MCP servers that could not be reached. */
+  unavailable: string[];
+  rule(name: string, input: unknown): Ruling;
+}
+
+/** The server's name and the tool's, in the characters that every provider takes. */
+function mcpToolName(server: string, tool: string): string {
+  const name = `${server}_${tool}`;
+  const plain = name.replace(/[^\w-]/g, "_");
+  if (plain === name && name.length <= NAME_LENGTH) return name;
+  return `${plain.slice(0, NAME_LENGTH - 7)}_${digestOf(name).slice(0, 6)}`;
+}
+
+/** An agent's tools of all three kinds. What comes back from one has its credentials masked. */
+export class Toolbox {
+  readonly #servers: McpServer[];
+  readonly #redactors: ((text: string) => string)[];
+  #declared: Promise<Tool[]> | undefined;
+
+  constructor(
+    private readonly agent: LlmDefinition,
+    private readonly services: LlmServices,
+  ) {
+    const { id, trusted, mcpServers, tools, webhookSecret } = agent;
+    this.#servers = Object.entries(mcpServers).map(([name, settings]) => ({ ...settings, agent: id, name, trusted }));
+    this.#redactors = [
+      ...[...Object.values(tools), ...this.#servers].map(redactor),
+      redactor({ secrets: [webhookSecret, ...this.#servers.flatMap(({ env }) => Object.values(env ?? {}))] }),
+    ];
+  }
+
+  async offer(): Promise<Offer> {
+    const { tools, unavailable } = await this.#gather();
+    return {
+      tools: [...tools.values()].map(({ name, description, inputSchema }) => ({
+        type: "function",
+        name,
+        description,
+        inputSchema,
+      })),
+      unavailable,
+      rule(name, input): Ruling {
+        const tool = tools.get(name);
+        if (!tool)
+          return { error: `There is no tool "${name}". There are: ${[...tools.keys()].join(", ") || "none"}.` };
+        const problem = tool.check?.(input);
+        if (problem) return { error: `The arguments do not fit the tool's schema: ${problem}` };
+        return { ask: tool.permission === "ask", agent: tool.agent };
+      },
+    };
+  }
+
+  /** A failure is an outcome, for the model to deal with. Only an abort is thrown. */
+  async run(name: string, request: ToolRequest): Promise<ToolOutcome> {
+    try {
+      // Looked up again, because the agent may have been changed while the task was parked.
+      const tool = (await this.#gather()).tools.get(name);
+      const outcome = (await tool?.run?.(request)) ?? { ok: false, text: `The tool "${name}" is not available now.` };
+      return { ok: outcome.ok, text: this.#redact(outcome.text) };
+    } catch (error) {
+      request.signal.throwIfAborted();
+      const reason = this.#redact((error as Error).message);
+      this.services.log.warn({ taskId: request.task.id, tool: name, reason }, "A tool call failed");
+      return { ok: false, text: reason };
+    }
+  }
+
+  async #gather(): Promise<{ tools: Map<string, Tool>; unavailable: string[] }> {
+    this.#declared ??= Promise.all(
+      Object.entries(this.agent.tools).map(([name, settings]) => this.#declare(name, settings)),
+    );
+    const lists = await Promise.all([this.#declared, ...this.#servers.map((server) => this.#list(server))]);
+    const tools = new Map<string, Tool>();
+    for (const tool of lists.flatMap((list) => list ?? [])) {
+      if (tool.permission !== "deny" && !tools.has(tool.name)) tools.set(tool.name, tool);
+    }
+    return { tools, unavailable: this.#servers.filter((_, index) => !lists[index + 1]).map(({ name }) => name) };
+  }
+
+  async #declare(name: string, settings: ToolSettings): Promise<Tool> {
+    const { agent, description, permission, inputSchema } = settings;
+    if (agent !== undefined) {
+      const about = description ?? this.services.registry.find(agent)?.agent.description;
+      return { name, description: about, permission, agent, inputSchema: MESSAGE_SCHEMA, check: checkMessage };
+    }
+    return {
+      name,
+      description,
+      permission,
+      inputSchema: { type: "object", properties: {}, ...inputSchema },
+      check: inputSchema && (await compileSchema(inputSchema)),
+      run: (request) => callWebhook(this.services, this.agent, settings, request),
+    };
+  }
+
+  /** One server that is down does not take the agent down with it. */
+  async #list(server: McpServer): Promise<Tool[] | undefined> {
+    const { mcp, log } = this.services;
+    const permissions = new Map(Object.entries(server.permissions ?? {}));
+    try {
+      return (await mcp.use(server, (connection) => connection.tools())).map(({ name, description, inputSchema }) => ({
+        name: mcpToolName(server.name, name),
+        description,
+        inputSchema,
+        permission: permissions.get(name) ?? server.permission,
+        run: (request) => mcp.use(server, (connection) => connection.call(name, request)),
+      }));
+    } catch (error) {
+      const reason = this.#redact((error as Error).message);
+      log.warn({ agent: server.agent, server: server.name, reason }, "An MCP server cannot be reached");
+      return undefined;
+    }
+  }
+
+  #redact(text: string): string {
+    return this.#redactors.reduce((masked, redact) => redact(masked), text);
+  }
+}

@@ -1,0 +1,156 @@
+import { randomUUID } from "node:crypto";
+import { SkillError } from "../../engine/skill-error.js";
+import { toNano, toUsd } from "../../models/prices.js";
+import type { Content, Prompt } from "../../models/types.js";
+import { isObject } from "../../protocol/json.js";
+import { type Reply, type ReplyRequest, streamReply } from "../models/stream-reply.js";
+import { emptyMessage, userContent } from "../models/user-content.js";
+import type { A2ASkillHandler, A2ATask, SkillContext, StreamTaskResult } from "../skill.js";
+import type { LlmDefinition, LlmServices } from "./agent.js";
+import { recall } from "./memory.js";
+import { callsOf, exchange, MODEL_STEP, type ModelStep, type Ruling, type Said } from "./steps.js";
+import { runCalls } from "./tools/run-calls.js";
+import { type Offer, Toolbox } from "./tools/toolbox.js";
+
+/** More than any task needs, and few enough that a looping model cannot flood a tool. */
+const MAX_CALLS = 32;
+/** Read beyond the limit, for turns that are forgotten. */
+const SPARE_TURNS = 5;
+
+function parseInput(text: string): Record<string, unknown> | undefined {
+  try {
+    const input: unknown = JSON.parse(text.trim() || "{}");
+    return isObject(input) ? input : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Turns an answer into what is sent back to the model, with a ruling on each of its tool calls. */
+function judge(answer: readonly Content[], offer: Offer): Pick<ModelStep, "content" | "rulings"> {
+  const content: Said[] = [];
+  const rulings: Ruling[] = [];
+  const ids = new Set([""]);
+  for (const part of answer) {
+    const providerOptions = part.providerMetadata;
+    if (part.type === "reasoning" || (part.type === "text" && part.text.trim())) {
+      content.push({ type: part.type, text: part.text, providerOptions });
+    }
+    if (part.type !== "tool-call") continue;
+    const toolCallId = ids.has(part.toolCallId) ? `call_${randomUUID().slice(0, 8)}` : part.toolCallId;
+    ids.add(toolCallId);
+    const input = parseInput(part.input);
+    // Providers refuse a conversation that holds a malformed name or input, even their own.
+    const toolName = part.toolName.replace(/[^\w-]/g, "_").slice(0, 64) || "_";
+    content.push({ type: "tool-call", toolCallId, toolName, input: input ?? {}, providerOptions });
+    if (rulings.length >= MAX_CALLS) rulings.push({ error: `Make at most ${MAX_CALLS} calls at a time.` });
+    else if (input) rulings.push(offer.rule(toolName, input));
+    else rulings.push({ error: `The arguments are not a JSON object: ${part.input.slice(0, 200)}` });
+  }
+  return { content, rulings };
+}
+
+/** One message and its answer. Every model call and tool call is a step, so a replay repeats none that finished. */
+class AgentTurn {
+  readonly #steps: ModelStep[] = [];
+  readonly #messages: Prompt;
+  #memory: Prompt[] | undefined;
+
+  constructor(
+    private readonly agent: LlmDefinition,
+    private readonly toolbox: Toolbox,
+    private readonly task: A2ATask,
+    private readonly ctx: SkillContext,
+  ) {
+    const content = userContent(task.message.parts);
+    if (content.length === 0) throw emptyMessage();
+    this.#messages = [{ role: "user", content }];
+  }
+
+  async run(): Promise<StreamTaskResult> {
+    for (;;) {
+      const step = await this.ctx.step(MODEL_STEP, () => this.#think());
+      this.#steps.push(step);
+      const calls = callsOf(step.content);
+      if (calls.length === 0) return this.#result(step);
+      const results = await runCalls(this.toolbox, this.task, this.ctx, calls, step.rulings);
+      this.#messages.push(...exchange(step.content, results));
+    }
+  }
+
+  async #think(): Promise<ModelStep> {
+    const { model, systemPrompt, maxSteps, temperature, maxOutputTokens, budget } = this.agent;
+    const offer = await this.toolbox.offer();
+    const { unavailable, tools } = offer;
+    const notes = unavailable.map((name) => `The tools of "${name}" cannot be reached at the moment.`);
+    const last = this.#steps.length + 1 >= maxSteps;
+    const reply = await this.#ask([systemPrompt, ...notes].filter(Boolean).join("\n\n"), {
+      model,
+      temperature,
+      maxOutputTokens,
+      ...(tools.length > 0 && { tools, toolChoice: { type: last ? "none" : "auto" } }),
+      lead: this.#steps.some(({ text }) => text) ? "\n\n" : "",
+      route: {
+        // One model for the whole turn, for as long as it works.
+        prefer: this.#steps.at(-1)?.target,
+        budget: budget === undefined ? undefined : Math.max(0, budget - (this.#usage().cost ?? 0)),
+      },
+    });
+    const { content, rulings } = judge(reply.content, offer);
+    if (last && rulings.length > 0) {
+      throw new SkillError(`The model still wanted tools after ${maxSteps} steps, which is this agent's limit.`);
+    }
+    const { text, finishReason, report } = reply;
+    if (finishReason === "length" && !text && rulings.length === 0) {
+      throw new SkillError("The model reached its limit on output tokens before it wrote an answer.");
+    }
+    const usage = { inputTokens: report.inputTokens, outputTokens: report.outputTokens, cost: report.cost };
+    return { content, rulings, text, target: report.target, finishReason, usage, unavailable };
+  }
+
+  /** Only a provider knows its model's window. If the prompt is too long for it, the older half is let go. */
+  async #ask(system: string, request: Omit<ReplyRequest, "prompt">): Promise<Reply> {
+    const { historyLimit: messages, historyTokens: tokens } = this.agent;
+    const limit = Math.floor(messages / 2) + SPARE_TURNS;
+    this.#memory ??= messages < 2 ? [] : recall(await this.ctx.history({ limit }), { messages, tokens });
+    const instructions: Prompt = system ? [{ role: "system", content: system }] : [];
+    for (;;) {
+      const prompt = [...instructions, ...this.#memory.flat(), ...this.#messages];
+      try {
+        return await streamReply(this.ctx, { ...request, prompt });
+      } catch (error) {
+        if (!isObject(error) || error.code !== "too-long" || this.#memory.length === 0) throw error;
+        this.#memory = this.#memory.slice(Math.ceil(this.#memory.length / 2));
+      }
+    }
+  }
+
+  #usage(): ModelStep["usage"] {
+    const sum = (pick: (usage: ModelStep["usage"]) => number): number =>
+      this.#steps.reduce((total, { usage }) => total + pick(usage), 0);
+    const priced = this.#steps.every(({ usage }) => usage.cost !== null);
+    return {
+      inputTokens: sum(({ inputTokens }) => inputTokens),
+      outputTokens: sum(({ outputTokens }) => outputTokens),
+      cost: priced ? toUsd(sum(({ cost }) => toNano(cost ?? 0))) : null,
+    };
+  }
+
+  #result({ target, finishReason }: ModelStep): StreamTaskResult {
+    const unavailableTools = [...new Set(this.#steps.flatMap(({ unavailable }) => unavailable))];
+    return {
+      message: this.#steps.map(({ text }) => text).join(""),
+      metadata: {
+        model: target,
+        finishReason,
+        usage: this.#usage(),
+        ...(unavailableTools.length > 0 && { unavailableTools }),
+      },
+    };
+  }
+}
+
+export function turnHandler(agent: LlmDefinition, services: LlmServices): A2ASkillHandler {
+  const toolbox = new Toolbox(agent, services);
+  return (task, ctx) => new AgentTurn(agent, toolbox, task, ctx).run();
+}

@@ -1,0 +1,128 @@
+import { z } from "zod";
+import { formatUsd } from "../../models/prices.js";
+import type { ProviderStatus, Router } from "../../models/router.js";
+import { RANGES, type Sum, type Usage } from "../../models/usage.js";
+import { NO_PROVIDER } from "../../models/vendors.js";
+import type { Metadata } from "../../protocol/types.js";
+import type { A2ATask, SkillContext, StreamTaskResult } from "../skill.js";
+import { readMetadata } from "./read-metadata.js";
+
+/** One text for people, and metadata for programs. */
+export interface Report {
+  lines: string[];
+  metadata: Metadata;
+}
+
+const LOW_QUOTA = 0.1;
+
+const count = (amount: number, noun: string): string =>
+  `${amount.toLocaleString("en-US")} ${noun}${amount === 1 ? "" : "s"}`;
+
+function describeCost({ cost, unpriced, requests }: Sum): string {
+  if (unpriced === 0) return formatUsd(cost);
+  return unpriced === requests ? "unknown" : `${formatUsd(cost)} and ${count(unpriced, "request")} of unknown price`;
+}
+
+/** Null where no price is known, which is not a cost of 0. */
+const knownCost = ({ cost, unpriced, requests }: Sum): number | null =>
+  unpriced > 0 && unpriced === requests ? null : cost;
+
+export async function costAnalysis(task: A2ATask, usage: Usage): Promise<Report> {
+  const { range } = readMetadata(z.object({ range: z.enum(RANGES).default("30d") }), task);
+  const { admin, id } = task.caller;
+  const { total, providers, models } = await usage.report(range, { owner: admin ? undefined : id });
+  const row = (sum: Sum & { id: string }): Metadata => ({
+    id: sum.id,
+    requests: sum.requests,
+    cost: knownCost(sum),
+    tokens: sum.inputTokens + sum.outputTokens,
+    unpricedRequests: sum.unpriced,
+  });
+  return {
+    lines: [
+      `Cost for ${admin ? "all keys" : "this key"} (${range}, ${count(total.requests, "request")}): ${describeCost(total)}.`,
+      ...models.map((sum) => `- ${sum.id}: ${describeCost(sum)} for ${count(sum.requests, "request")}`),
+      ...(total.savings > 0 ? [`Routing saved ${formatUsd(total.savings)} beside the dearest targets.`] : []),
+    ],
+    metadata: {
+      range,
+      totalCost: knownCost(total),
+      totalRequests: total.requests,
+      unpricedRequests: total.unpriced,
+      providerCosts: providers.map(row),
+      modelCosts: models.map(row),
+      savings: total.savings,
+    },
+  };
+}
+
+export async function quotaManagement(router: Router): Promise<Report> {
+  const left = ({ quotaLeft }: ProviderStatus): number => quotaLeft ?? 1;
+  const providers = (await router.status()).sort((a, b) => left(b) - left(a));
+  return {
+    lines: providers.map((status) => {
+      const used = status.quotas.map(({ name, used, limit }) => `${used} of ${limit} ${name}`).join(", ");
+      const warning = left(status) <= LOW_QUOTA ? " Running low." : "";
+      return `- ${status.id}: ${used ? `${Math.floor(left(status) * 100)}% left (${used}).${warning}` : "no quota."}`;
+    }),
+    metadata: {
+      providerCount: providers.length,
+      providers: providers.map(({ id, quotaLeft, quotas }) => ({ provider: id, quotaLeft, quotas })),
+      warnings: providers.filter((status) => left(status) <= LOW_QUOTA).length,
+    },
+  };
+}
+
+export async function healthReport(router: Router): Promise<Report> {
+  const providers = await router.status();
+  const degraded = providers.filter(({ state }) => state !== "healthy");
+  const healthy = providers.length - degraded.length;
+  return {
+    lines: [
+      `Healthy providers: ${healthy} of ${providers.length}.`,
+      ...degraded.map(
+        ({ id, state, failures, retryAfterMs }) =>
+          `- ${id}: ${state}, with ${count(failures, "failure")} in a row. Next try in ${Math.ceil(retryAfterMs / 1000)} s.`,
+      ),
+    ],
+    metadata: {
+      status: degraded.length === 0 && healthy > 0 ? "healthy" : "degraded",
+      providerSummary: { total: providers.length, healthy, degradedCount: degraded.length },
+      degradedProviders: degraded.map(({ id, state, failures, retryAfterMs }) => ({
+        provider: id,
+        state,
+        failures,
+        retryAfterMs,
+      })),
+    },
+  };
+}
+
+export async function providerDiscovery(task: A2ATask, router: Router): Promise<Report> {
+  const { capability } = readMetadata(z.object({ capability: z.string().max(100).default("chat") }), task);
+  const candidates = (await router.status(capability))
+    .map(({ id, state, models }) => {
+      const capabilities = [...new Set(["chat", ...models.flatMap((model) => model.capabilities)])];
+      return { id, name: id, capabilities, health: state, modelCount: models.length };
+    })
+    .filter(({ capabilities }) => capabilities.includes(capability));
+  const recommended = (candidates.find(({ health }) => health === "healthy") ?? candidates[0])?.id ?? null;
+  return {
+    lines: [
+      recommended
+        ? `For ${capability}, use ${recommended}.`
+        : `No provider has the capability ${JSON.stringify(capability)}.`,
+      ...candidates.map(({ id, health, modelCount }) => `- ${id}: ${health}, ${count(modelCount, "model")}`),
+    ],
+    metadata: { recommendedProvider: recommended, candidates },
+  };
+}
+
+export async function deliver(
+  ctx: SkillContext,
+  { lines, metadata }: Report,
+  hasProvider: boolean,
+): Promise<StreamTaskResult> {
+  await ctx.write((hasProvider ? lines : [...lines, NO_PROVIDER]).join("\n"));
+  return { metadata };
+}
