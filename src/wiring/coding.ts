@@ -1,17 +1,32 @@
+import type { CodingConfig } from "../agents/coding/config.js";
+import { Sessions } from "../agents/coding/sessions.js";
+import type { Workshop } from "../agents/coding/workshop.js";
 import type { Host } from "./host.js";
 
+async function open({ config }: Host, id: string, settings: CodingConfig): Promise<Workshop> {
+  const { openWorkshop } = await import("../agents/coding/workshop.js");
+  const secrets = [config.secret, config.apiKey, config.db].filter((secret) => secret !== undefined);
+  return openWorkshop(settings, { baseDir: config.baseDir, env: config.env, secrets }).catch((cause: Error) => {
+    throw new Error(`The coding agent "${id}" cannot start. ${cause.message}`, { cause });
+  });
+}
+
 export async function wireCoding(host: Host): Promise<void> {
-  const { config, registry, dispatcher } = host;
-  for (const [id, settings] of Object.entries(config.agents)) {
+  const ids: string[] = [];
+  for (const [id, settings] of Object.entries(host.config.agents)) {
     if (settings.kind !== "coding") continue;
     const { codingAgent } = await import("../agents/coding/coding-agent.js");
-    const { openWorkshop } = await import("../agents/coding/workshop.js");
-    const secrets = [config.secret, config.apiKey, config.db].filter((secret) => secret !== undefined);
-    const shop = await openWorkshop(settings, { baseDir: config.baseDir, env: config.env, secrets }).catch(
-      (cause: Error) => {
-        throw new Error(`The coding agent "${id}" cannot start. ${cause.message}`, { cause });
-      },
-    );
-    registry.set(codingAgent(id, shop, dispatcher));
+    let opening: Promise<Workshop> | undefined;
+    const shop = (): Promise<Workshop> => (opening ??= open(host, id, settings));
+    // A command that works beside the server needs neither git nor the workspaces.
+    if (host.config.serving) await shop();
+    host.registry.set(codingAgent(id, settings, shop, host));
+    ids.push(id);
   }
+  host.routes.push(async (app, context) => {
+    const [agentId] = ids;
+    if (agentId === undefined) return (await import("../server/dialects/routa/absent.js")).addAbsentRoutes(app);
+    const { addRoutaRoutes } = await import("../server/dialects/routa/routes.js");
+    addRoutaRoutes(app, context, agentId, new Sessions(host.db));
+  });
 }

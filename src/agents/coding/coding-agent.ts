@@ -1,6 +1,7 @@
 import type { Agent } from "../agent.js";
-import type { Dispatcher } from "../dispatcher.js";
 import type { Skill, SkillResult } from "../skill.js";
+import type { CodingConfig } from "./config.js";
+import type { Tasks } from "./crew.js";
 import { type Job, openJob } from "./job.js";
 import { type Choices, dataSchemas, PATCH_TYPES } from "./request.js";
 import { COORDINATION, DEVELOPMENT, SESSION, SKILL_ALIASES, VERIFICATION } from "./roles.js";
@@ -11,8 +12,7 @@ const MODES = ["text/plain", "application/json"];
 type CodingSkill = Skill<Choices | undefined>;
 
 /** The skills are imported at their first call, and the ACP SDK with them. */
-export function codingAgent(id: string, shop: Workshop, dispatcher: Dispatcher): Agent {
-  const { config } = shop;
+export function codingAgent(id: string, config: CodingConfig, shop: () => Promise<Workshop>, tasks: Tasks): Agent {
   const data = dataSchemas(config);
   const skill = (about: Omit<CodingSkill, "run">, run: (job: Job) => Promise<SkillResult>): CodingSkill => ({
     resumable: true,
@@ -20,7 +20,7 @@ export function codingAgent(id: string, shop: Workshop, dispatcher: Dispatcher):
     inputModes: MODES,
     outputModes: [...MODES, "text/x-diff"],
     ...about,
-    run: async (task, ctx) => run(await openJob(shop, task, ctx)),
+    run: async (task, ctx) => run(await openJob(await shop(), task, ctx)),
   });
   const skills: Record<string, CodingSkill> = {
     [COORDINATION]: skill(
@@ -33,7 +33,7 @@ export function codingAgent(id: string, shop: Workshop, dispatcher: Dispatcher):
         data: data.coordinate,
         timeout: config.planTimeout,
       },
-      async (job) => (await import("./skills/coordinate.js")).coordinate(job, dispatcher),
+      async (job) => (await import("./skills/coordinate.js")).coordinate(job, tasks),
     ),
     [DEVELOPMENT]: skill(
       {

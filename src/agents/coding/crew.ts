@@ -1,11 +1,15 @@
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Engine } from "../../engine/engine.js";
 import { SkillError } from "../../engine/skill-error.js";
+import type { EventStream } from "../../engine/types.js";
 import { A2AError, isError } from "../../protocol/errors.js";
 import { REPLY } from "../../protocol/fold.js";
 import { isObject } from "../../protocol/json.js";
+import type { StartEntry } from "../../protocol/log.js";
 import { dataOf, textOf } from "../../protocol/parts.js";
 import { hasEnded, isParked, stateName } from "../../protocol/states.js";
-import type { Message, Metadata, Part, SendMessageRequest, Task, TaskStatus } from "../../protocol/types.js";
+import type { Message, Metadata, Part, StreamResponse, Task, TaskStatus } from "../../protocol/types.js";
 import type { Call } from "../call.js";
 import type { Dispatcher } from "../dispatcher.js";
 import type { Job } from "./job.js";
@@ -14,6 +18,12 @@ import type { Choices } from "./request.js";
 import { Slots } from "./slots.js";
 
 const MESSAGE_CHARACTERS = 8000;
+const RETRY_MS = 500;
+
+export interface Tasks {
+  dispatcher: Dispatcher;
+  engine: Engine;
+}
 
 /** A child task that has ended. */
 export interface Child<Result> {
@@ -25,11 +35,25 @@ export interface Child<Result> {
   message: string;
 }
 
-function send(parts: Part[], fields: Partial<Message>): SendMessageRequest {
-  return {
-    message: { messageId: randomUUID(), role: "ROLE_USER", parts, ...fields },
-    configuration: { returnImmediately: true },
-  };
+interface Running {
+  name: string;
+  id: string;
+  call: Call;
+}
+
+/** The dispatcher's word for a task that has ended, or has no open question any more. */
+function unlessMovedOn(error: unknown): undefined {
+  if (!isError(error, "UNSUPPORTED_OPERATION")) throw error;
+}
+
+function statusIn(event: StreamResponse): TaskStatus | undefined {
+  if ("task" in event) return event.task.status;
+  return "statusUpdate" in event ? event.statusUpdate.status : undefined;
+}
+
+function labelled({ name, id }: Running, parts: Part[]): Part[] {
+  const metadata = { child: name, taskId: id };
+  return parts.map((part) => ({ ...part, ...(part.text && { text: `[${name}] ${part.text}` }), metadata }));
 }
 
 /**
@@ -38,11 +62,10 @@ function send(parts: Part[], fields: Partial<Message>): SendMessageRequest {
  */
 export class Crew {
   readonly #places: Slots;
-  readonly #questions = new Slots(1);
 
   constructor(
     private readonly job: Job,
-    private readonly dispatcher: Dispatcher,
+    private readonly tasks: Tasks,
   ) {
     this.#places = new Slots(job.shop.config.maxParallel);
   }
@@ -51,72 +74,76 @@ export class Crew {
   run<Result>(name: string, skill: string, text: string, choices: Choices): Promise<Child<Result>> {
     const { ctx, workspace, provider } = this.job;
     const data = { ...choices, workspaceId: workspace.name, ...(provider !== undefined && { provider }) };
+    const message = { parts: [{ text }, { data }], metadata: { skill } };
     return ctx.step(name, ({ idempotencyKey }) =>
       this.#places.use(ctx.signal, async () => {
-        const { call, id } = await this.#start(
-          name,
-          send([{ text }, { data }], { metadata: { skill } }),
-          idempotencyKey,
-        );
-        await this.#follow(call, name, id);
-        const { status, artifacts } = await this.dispatcher.get(call, { id, historyLength: 0 });
-        const parts = artifacts?.find((artifact) => artifact.artifactId === "result")?.parts ?? [];
-        const result = status.state === "TASK_STATE_COMPLETED" ? (dataOf(parts) as Result) : undefined;
-        return {
-          name,
-          taskId: id,
-          state: stateName(status.state),
-          result,
-          message: textOf(status.message?.parts ?? []),
-        };
+        for (;;) {
+          try {
+            return await this.#see<Result>(name, message, idempotencyKey);
+          } catch (error) {
+            if (!(error instanceof A2AError)) throw error;
+            if (error.reason !== "UNAVAILABLE")
+              throw new SkillError(`The child task "${name}" was refused. ${error.message}`);
+            // A shutdown or an outage must not be stored as the step's result.
+            await sleep(RETRY_MS, undefined, { signal: ctx.signal });
+          }
+        }
       }),
     );
   }
 
-  async #start(name: string, request: SendMessageRequest, idempotencyKey: string): Promise<{ call: Call; id: string }> {
-    const { id: parent, agent, caller, baseUrl, extensions, hops } = this.job.task;
-    try {
-      const reached = await this.dispatcher.reach(agent, caller);
-      const call: Call = { agent: reached, caller, version: "1.0", baseUrl, extensions, hops: hops + 1, parent };
-      const { task } = (await this.dispatcher.send({ ...call, idempotencyKey }, request)) as { task: Task };
-      return { call, id: task.id };
-    } catch (error) {
-      if (error instanceof A2AError) throw new SkillError(`The child task "${name}" was refused. ${error.message}`);
-      throw error;
-    }
+  async #see<Result>(name: string, message: Partial<Message>, idempotencyKey: string): Promise<Child<Result>> {
+    const { dispatcher } = this.tasks;
+    const call = await this.#call();
+    const { id } = await this.#send({ ...call, idempotencyKey }, message);
+    const stream = await dispatcher.subscribe(call, { id }).catch(unlessMovedOn);
+    if (stream) await this.#follow({ name, id, call }, stream);
+    const { status, artifacts } = await dispatcher.get(call, { id, historyLength: 0 });
+    const parts = artifacts?.find((artifact) => artifact.artifactId === "result")?.parts ?? [];
+    const result = status.state === "TASK_STATE_COMPLETED" ? (dataOf(parts) as Result) : undefined;
+    return { name, taskId: id, state: stateName(status.state), result, message: textOf(status.message?.parts ?? []) };
   }
 
-  async #follow(call: Call, name: string, id: string): Promise<void> {
+  /** A child has its parent's rights, account and trace. */
+  async #call(): Promise<Call> {
+    const { dispatcher, engine } = this.tasks;
+    const { id, agent, caller, baseUrl, hops } = this.job.task;
+    const start = (await engine.tasks.log(id, 0))?.entries[0] as StartEntry;
+    const { account, traceparent } = start.origin;
+    const reached = await dispatcher.reach(agent, caller);
+    return { agent: reached, version: "1.0", caller, baseUrl, account, traceparent, hops: hops + 1, parent: id };
+  }
+
+  async #send(call: Call, fields: Partial<Message>): Promise<Task> {
+    const message: Message = { messageId: randomUUID(), role: "ROLE_USER", parts: [], ...fields };
+    const sent = await this.tasks.dispatcher.send(call, { message, configuration: { returnImmediately: true } });
+    return (sent as { task: Task }).task;
+  }
+
+  async #follow(child: Running, stream: EventStream): Promise<void> {
     const { ctx } = this.job;
-    const stream = await this.dispatcher.subscribe(call, { id }).catch((error: unknown) => {
-      // It has ended already.
-      if (!isError(error, "UNSUPPORTED_OPERATION")) throw error;
-    });
-    if (!stream) return;
+    const tell = (parts: Part[]): void => ctx.progress(labelled(child, parts));
     const close = (): void => stream.close();
-    const label = (parts: Part[]): Part[] =>
-      parts.map((part) => ({
-        ...part,
-        ...(part.text && { text: `[${name}] ${part.text}` }),
-        metadata: { child: name, taskId: id },
-      }));
     let said = "";
     ctx.signal.addEventListener("abort", close);
     try {
-      for (let events = await stream.next(); events && !ctx.signal.aborted; events = await stream.next()) {
+      for (let events = await stream.next(); events && !ctx.signal.aborted; ) {
+        let question: Message | undefined;
         for (const { event } of events) {
           if ("artifactUpdate" in event && event.artifactUpdate.artifact.artifactId === REPLY) {
             said = (said + textOf(event.artifactUpdate.artifact.parts)).slice(-MESSAGE_CHARACTERS);
           }
-          const status = "task" in event ? event.task.status : "statusUpdate" in event && event.statusUpdate.status;
+          const status = statusIn(event);
           if (!status) continue;
           // Whole messages, since the chunks of children that run side by side would be unreadable.
-          if (said.trim()) ctx.progress(label([{ text: said.trim() }]));
+          if (said.trim()) tell([{ text: said.trim() }]);
           said = "";
-          if (isParked(status.state)) await this.#relay(call, id, status, label);
-          else if (hasEnded(status.state)) ctx.progress(label([{ text: stateName(status.state) }]));
-          else if (status.message) ctx.progress(label(status.message.parts));
+          question = isParked(status.state) ? status.message : undefined;
+          if (hasEnded(status.state)) tell([{ text: stateName(status.state) }]);
+          else if (status.message && !question) tell(status.message.parts);
         }
+        const next = stream.next();
+        [events] = await Promise.all([next, question && this.#relay(child, question, next)]);
       }
       ctx.signal.throwIfAborted();
     } finally {
@@ -125,21 +152,16 @@ export class Crew {
     }
   }
 
-  /** Puts a child's question to the plan's caller, who may also answer the child itself. */
-  #relay(call: Call, taskId: string, { message }: TaskStatus, label: (parts: Part[]) => Part[]): Promise<void> {
+  /** Puts a child's question to the plan's caller. If the child moves on first, the step's end withdraws it. */
+  #relay(child: Running, { messageId, parts }: Message, movedOn: Promise<unknown>): Promise<void> {
     const { ctx } = this.job;
-    const parts = message?.parts ?? [];
-    return this.#questions.use(ctx.signal, async () => {
-      const { status } = await this.dispatcher.get(call, { id: taskId, historyLength: 0 });
-      if (status.message?.messageId !== message?.messageId) return;
-      const answer = await ctx.ask(label(parts), { hold: true });
+    return ctx.step(`question ${messageId}`, async () => {
+      const answer = await Promise.race([ctx.ask(labelled(child, parts), { hold: true }), movedOn.then(() => {})]);
+      if (!answer) return;
       // With the id of the request, the answer cannot allow a later one. An unclear answer is asked for again.
       const named = isObject(answer.data) ? answer.data.requestId : undefined;
       const data = { requestId: named ?? (dataOf(parts) as Metadata).requestId, allow: consentIn(answer) ?? null };
-      await this.dispatcher.send(call, send([{ data }], { taskId })).catch((error: unknown) => {
-        // It has ended or was answered meanwhile.
-        if (!isError(error, "UNSUPPORTED_OPERATION")) throw error;
-      });
+      await this.#send(child.call, { taskId: child.id, parts: [{ data }] }).catch(unlessMovedOn);
     });
   }
 }

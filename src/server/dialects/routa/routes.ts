@@ -1,0 +1,110 @@
+import type { FastifyInstance, FastifyReply } from "fastify";
+import { z } from "zod";
+import type { Sessions } from "../../../agents/coding/sessions.js";
+import { scopeOf } from "../../../agents/dispatcher.js";
+import type { NumberedEvent } from "../../../engine/types.js";
+import { A2AError } from "../../../protocol/errors.js";
+import { reader } from "../../../protocol/requests.js";
+import type { Task } from "../../../protocol/types.js";
+import { sendRequestFromV03 } from "../../../protocol/v03/decode.js";
+import { cardToV03, eventToV03, taskToV03 } from "../../../protocol/v03/encode.js";
+import type { CardV03 } from "../../../protocol/v03/types.js";
+import { addJsonRpcRoute } from "../../bindings/jsonrpc.js";
+import type { ServerContext } from "../../context.js";
+import { statusBody } from "../../failures.js";
+import { admit, allowPreflight, authenticating, baseUrlOf } from "../../http-call.js";
+import { OPERATIONS } from "../../operations.js";
+import { header } from "../../service-parameters.js";
+import { sseError, sseEvent } from "../../sse.js";
+import type { Dialect } from "../dialect.js";
+import { completeSend } from "./messages.js";
+import { routaDialect } from "./methods.js";
+import { SESSION_FRAMING, SessionStream } from "./session-stream.js";
+
+const CARD = "/api/a2a/card";
+const RPC = "/api/a2a/rpc";
+const MESSAGE = "/api/a2a/message";
+
+const CARD_CORS = {
+  "access-control-allow-origin": "*",
+  "access-control-allow-methods": "GET, OPTIONS",
+  "access-control-allow-headers": "Content-Type",
+};
+
+const readStreamQuery = reader(z.object({ sessionId: z.string().min(1) }));
+const readMessageQuery = reader(
+  z.object({ sessionId: z.string().optional(), action: z.enum(["send", "stream"]).optional() }),
+);
+
+function card(context: ServerContext, reply: FastifyReply, agentId: string): CardV03 {
+  const { gate, registry, cards, config } = context;
+  reply.headers(CARD_CORS);
+  gate.requireEnabled();
+  const agent = registry.callable(agentId);
+  if (!agent) throw new A2AError("NOT_FOUND", `The coding agent "${agentId}" is turned off.`);
+  const baseUrl = baseUrlOf(context, reply.request);
+  reply.header("cache-control", "public, max-age=3600");
+  if (config.trustProxy && !config.publicUrl) reply.header("vary", "X-Forwarded-Host, X-Forwarded-Proto");
+  return {
+    documentationUrl: `${baseUrl}/a2a`,
+    ...cardToV03(cards.card(agent, baseUrl)),
+    url: `${baseUrl}${RPC}`,
+    additionalInterfaces: [
+      { url: `${baseUrl}${RPC}`, transport: "JSONRPC" },
+      { url: `${baseUrl}${MESSAGE}`, transport: "HTTP" },
+    ],
+  };
+}
+
+async function streamSession(
+  context: ServerContext,
+  reply: FastifyReply,
+  agentId: string,
+  sessions: Sessions,
+): Promise<void> {
+  const { request } = reply;
+  const { sessionId } = readStreamQuery(request.query);
+  // The gate knows only the event ids of single tasks.
+  const headers = { ...request.headers, "last-event-id": undefined };
+  const call = await context.gate.admit({ caller: request.caller, agentId, headers, version: "0.3" });
+  await sessions.first(scopeOf(call), sessionId);
+  const stream = new SessionStream(context.engine, sessions, scopeOf(call), sessionId);
+  const lastEventId = header(request.headers, "last-event-id");
+  if (lastEventId) await stream.resume(lastEventId);
+  context.sse.send(reply, stream, SESSION_FRAMING);
+}
+
+async function sendMessage(context: ServerContext, reply: FastifyReply, agentId: string): Promise<void> {
+  const { sessionId, action } = readMessageQuery(reply.request.query);
+  const call = await admit(context, reply, "0.3", agentId);
+  const request = sendRequestFromV03(completeSend(reply.request.body, sessionId));
+  if (action === "stream") {
+    const { run, isFinal } = OPERATIONS.SendStreamingMessage;
+    context.sse.send<NumberedEvent>(reply, await run(context, call, request), {
+      // Each event under the name of its kind, as the task is in the plain answer.
+      item: ({ seq, event }) => sseEvent({ [Object.keys(event).join()]: eventToV03(event, isFinal(event)) }, seq),
+      failure: (error) => sseError(statusBody(error)),
+    });
+    return;
+  }
+  const configuration = { ...request.configuration, returnImmediately: true };
+  const { task } = (await OPERATIONS.SendMessage.run(context, call, { ...request, configuration })) as { task: Task };
+  await reply.send({ task: taskToV03(task) });
+}
+
+/** Serves one coding agent where Routa's clients look for it. */
+export function addRoutaRoutes(
+  app: FastifyInstance,
+  context: ServerContext,
+  agentId: string,
+  sessions: Sessions,
+): void {
+  const guarded = { onRequest: authenticating(context) };
+  const dialects: Dialect[] = [routaDialect(sessions)];
+  app.get(CARD, async (_request, reply) => card(context, reply, agentId));
+  app.options(CARD, (_request, reply) => reply.code(204).headers(CARD_CORS).send());
+  addJsonRpcRoute(app, context, { url: RPC, dialects, agentId: () => agentId });
+  app.get(RPC, guarded, (_request, reply) => streamSession(context, reply, agentId, sessions));
+  app.post(MESSAGE, guarded, (_request, reply) => sendMessage(context, reply, agentId));
+  for (const url of [RPC, MESSAGE]) allowPreflight(app, url);
+}

@@ -1,0 +1,88 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { roleOf, SESSION } from "../../../agents/coding/roles.js";
+import type { Sessions } from "../../../agents/coding/sessions.js";
+import type { Engine } from "../../../engine/engine.js";
+import type { EventStream, Scope } from "../../../engine/types.js";
+import { type A2AError, ERRORS, invalidField } from "../../../protocol/errors.js";
+import { type Framing, type Source, sseError, sseEvent } from "../../sse.js";
+import { type Following, updatesOf } from "./updates.js";
+
+/** The next task may start on any node, so the store is asked. */
+const POLL_MS = 250;
+
+const EVENT_ID = /^([\w-]{1,64}):(\d{1,9})$/;
+
+/** Items are whole SSE events. */
+export const SESSION_FRAMING: Framing<string> = {
+  item: (event) => event,
+  failure: (error: A2AError) =>
+    sseError({ jsonrpc: "2.0", id: null, error: { code: ERRORS[error.reason].code, message: error.message } }),
+};
+
+/** The events of a session's tasks, one task after another. It has no end. An event's id is `<task>:<seq>`. */
+export class SessionStream implements Source<string> {
+  #greeted = false;
+  #closed = false;
+  #lastTask = "";
+  #current: (Following & { events: EventStream }) | undefined;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly sessions: Sessions,
+    private readonly scope: Scope,
+    private readonly sessionId: string,
+  ) {}
+
+  async resume(lastEventId: string): Promise<void> {
+    const [, taskId, seq] = EVENT_ID.exec(lastEventId) ?? [];
+    const row = taskId === undefined ? undefined : await this.engine.tasks.row(this.scope, taskId);
+    if (row?.context !== this.sessionId)
+      throw invalidField("Last-Event-ID", "Expected the id of an event of this session");
+    await this.#follow(row.id, row.skill, Number(seq));
+  }
+
+  async next(): Promise<string[] | undefined> {
+    const { sessionId } = this;
+    if (!this.#greeted) {
+      this.#greeted = true;
+      return [sseEvent({ jsonrpc: "2.0", method: "notification", params: { type: "connected", sessionId } })];
+    }
+    while (!this.#closed) {
+      const task = this.#current;
+      const events = await task?.events.next();
+      if (task && events) {
+        return events.flatMap(({ seq, event }) =>
+          updatesOf(task, event).map((update, at, all) => {
+            const frame = { jsonrpc: "2.0", method: "session/update", params: { sessionId, update } };
+            return sseEvent(frame, at === all.length - 1 ? `${task.taskId}:${seq}` : undefined);
+          }),
+        );
+      }
+      await this.#advance();
+    }
+    return undefined;
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#current?.events.close();
+  }
+
+  async #advance(): Promise<void> {
+    this.#current?.events.close();
+    this.#current = undefined;
+    const row = this.#closed ? undefined : await this.sessions.next(this.scope, this.sessionId, this.#lastTask);
+    if (!row) await sleep(POLL_MS, undefined, { ref: false });
+    else if (row.skill === SESSION) this.#lastTask = row.id;
+    else await this.#follow(row.id, row.skill, 0);
+  }
+
+  async #follow(taskId: string, skill: string, after: number): Promise<void> {
+    const [start] = (await this.engine.tasks.log(taskId, 0))?.entries ?? [];
+    const asked = start?.type === "start" && { ...start.message.metadata, ...start.origin.metadata }.skill;
+    const events = await this.engine.subscribe(this.scope, taskId, after);
+    this.#lastTask = taskId;
+    this.#current = { taskId, agentRole: roleOf(skill, asked), events };
+    if (this.#closed) events.close();
+  }
+}
