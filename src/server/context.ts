@@ -12,7 +12,13 @@ import type { EventWriter } from "./sse.js";
 
 /** What every binding, dialect and route is given. */
 export interface ServerContext {
-  readonly config: { host: string; publicUrl?: string | undefined; trustProxy: boolean; limits: Limits };
+  readonly config: {
+    host: string;
+    publicUrl?: string | undefined;
+    trustProxy: boolean;
+    limits: Limits;
+    tasks: { retention: number };
+  };
   readonly log: Logger;
   readonly access: Access;
   readonly registry: Registry;

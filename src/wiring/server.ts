@@ -4,6 +4,8 @@ import { API_PREFIX, describeApi, guardApi } from "../server/api-scope.js";
 import { addJsonRpcRoute } from "../server/bindings/jsonrpc.js";
 import { addCardRoutes } from "../server/card-routes.js";
 import type { ServerContext } from "../server/context.js";
+import { homie } from "../server/dialects/homie.js";
+import { omniRoute } from "../server/dialects/omniroute/omniroute.js";
 import { explain } from "../server/failures.js";
 import { Gate } from "../server/gate.js";
 import { addHealthRoutes } from "../server/health.js";
@@ -24,7 +26,7 @@ function createContext({ config, log, access, registry, dispatcher, engine, card
 }
 
 async function addRoutes(app: FastifyInstance, context: ServerContext, host: Host): Promise<void> {
-  const dialects = [...(await Promise.all(host.dialects.map((load) => load())))];
+  const dialects = [omniRoute, homie, ...(await Promise.all(host.dialects.map((load) => load())))];
   for (const url of AGENT_PATHS) addJsonRpcRoute(app, context, { url, dialects });
   for (const url of ["/a2a", "/a2a/*"]) allowPreflight(app, url);
   addCardRoutes(app, context);
