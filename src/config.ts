@@ -5,7 +5,7 @@ import type { SecretSource } from "./access/secret.js";
 import { checkSettings, describeFault } from "./config/check.js";
 import { readConfigFile } from "./config/file.js";
 import { type CommandOptions, type Config, type ErrandOptions, settings } from "./config/schema.js";
-import { type Source, single } from "./config/source.js";
+import { dotted, type Source, single } from "./config/source.js";
 import { isPostgresUrl } from "./store/open.js";
 
 /** The settings that have a flag, and so a variable. */
@@ -54,14 +54,14 @@ export function loadConfig(given: ErrandOptions | CommandOptions): Config {
   const overrides: Source[] = [
     ...fromVariables(env),
     ...fromFlags(flags),
-    { values: { ...options, skills: folder }, locate: () => "createErrand" },
+    { values: { ...options, skills: folder }, locate: (at) => `createErrand: ${dotted(at)}` },
   ];
   const overridden = (name: PropertyKey): boolean => overrides.some(({ values }) => values[name] !== undefined);
 
   // Beside a server, an operator's shell need not hold the providers' keys.
   const unset = file?.unset.filter(([name, below]) => (serving || name === "db") && (below || !overridden(name ?? "")));
   if (file && unset?.length) throw new Error(unset.map((at) => describeFault(file, at, "")).join("\n"));
-  const values = checkSettings(settings, file ? [file, ...overrides] : overrides);
+  const values = checkSettings(settings, file ? [file, ...overrides] : overrides, { lenient: !serving });
 
   const baseDir = resolve(dirname(path ?? "."));
   const located = (name: string, to: string): string => (overridden(name) ? resolve(to) : resolve(baseDir, to));

@@ -1,4 +1,5 @@
 import { writeFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import type { Database } from "../store/database.js";
 import { readSetting, writeSetting } from "../store/settings.js";
 import type { Vault } from "../store/vault.js";
@@ -22,6 +23,12 @@ function mismatch({ secretFrom, secretFile }: SecretSource): Error {
   return new Error(`${problem}; if it is lost for good, run "errand forget-secret".`);
 }
 
+function keep(secret: string, file: string): void {
+  writeFileSync(file, `${secret}\n`, { mode: 0o600, flush: true });
+  // Errand's own folder lies in the user's project, where `git add .` would take the secret along.
+  if (basename(dirname(file)) === ".errand") writeFileSync(join(dirname(file), ".gitignore"), "*\n");
+}
+
 /** Ties a database to the first secret that it is served with. Any other could not read what that one sealed. */
 export async function bindSecret(db: Database, vault: Vault, source: SecretSource): Promise<void> {
   if (db.shared && source.secretFrom === "new") {
@@ -34,9 +41,7 @@ export async function bindSecret(db: Database, vault: Vault, source: SecretSourc
     if (stored === fingerprint) return;
     if (stored !== undefined) throw mismatch(source);
     // Before the commit, so that a crash cannot leave a database tied to a secret that no one has.
-    if (source.secretFrom === "new" && source.secretFile) {
-      writeFileSync(source.secretFile, `${source.secret}\n`, { mode: 0o600, flush: true });
-    }
+    if (source.secretFrom === "new" && source.secretFile) keep(source.secret, source.secretFile);
     await writeSetting(tx, FINGERPRINT, fingerprint);
   });
 }

@@ -54,10 +54,6 @@ export class Settings {
     return Object.fromEntries(NAMES.map((name) => [name, this.get(name)])) as SettingValues;
   }
 
-  set(name: SettingName, value: unknown): Promise<void> {
-    return this.update({ [name]: value });
-  }
-
   /** Makes all of the changes or none. */
   async update(change: unknown): Promise<void> {
     const entries = Object.entries(checked(settingsChange, change));

@@ -57,7 +57,7 @@ function closeOnSignal(errand: Errand, { log }: Host): void {
 async function serve({ json, ...flags }: OutputFlags): Promise<void> {
   const { createApp } = await import("../app.js");
   // The flags are text. The config schema reads and checks them, as it does the variables.
-  const options = { command: "serve", flags, env: undefined } as const;
+  const options = { command: "serve", flags } as const;
   const app = await createApp(options);
   surviveStrayErrors(app.host);
   closeOnSignal(app, app.host);

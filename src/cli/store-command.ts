@@ -27,7 +27,7 @@ export async function withStore<T>(
   { create = false } = {},
 ): Promise<T> {
   const { openBeside } = await import("../app.js");
-  const options = { command: create ? "prepare" : "beside", flags: { db, config }, env: undefined } as const;
+  const options = { command: create ? "prepare" : "beside", flags: { db, config } } as const;
   const host = await openBeside(options);
   try {
     if (host.config.dbIsNew) remark(`Created a new database at ${host.config.db}`);

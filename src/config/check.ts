@@ -1,6 +1,6 @@
 import { closest, distance } from "fastest-levenshtein";
 import type { z } from "zod";
-import { dotted, isMapping, type Path, type Source, type Values, valueAt } from "./source.js";
+import { isMapping, type Path, type Source, type Values, valueAt } from "./source.js";
 
 type Issue = z.core.$ZodIssue;
 
@@ -13,6 +13,12 @@ const KINDS: Record<string, string> = {
   object: "keys and values",
   record: "keys and values",
 };
+
+/** Options of `createErrand` that people look for in the file. */
+const SECRETS = new Map([
+  ["apiKey", "This is a secret, so it stays out of the file. Set ERRAND_API_KEY"],
+  ["secret", "This is a secret, so it stays out of the file. Set ERRAND_SECRET"],
+]);
 
 /** Each mend may bare another value beneath it. */
 const MAX_PASSES = 8;
@@ -42,7 +48,8 @@ function unknownKey(key: string, known: readonly string[]): string {
 const wording: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === "unrecognized_keys") {
     const known = Object.keys((issue.inst as z.ZodObject).shape);
-    return issue.keys.map((key) => unknownKey(key, known)).join("\n");
+    const secrets = issue.path?.length ? undefined : SECRETS;
+    return issue.keys.map((key) => secrets?.get(key) ?? unknownKey(key, known)).join("\n");
   }
   if (issue.code === "invalid_key") return issue.issues[0]?.message;
   if (issue.code === "invalid_value") return `Expected one of: ${issue.values.join(", ")}`;
@@ -66,22 +73,38 @@ function retyped(issue: Issue, value: unknown, written: string | undefined): { v
 }
 
 export function describeFault(source: Source, path: Path, message: string): string {
-  return `${source.locate(path)}: ${dotted(path)}: ${source.fault?.(path) ?? message}`;
+  return `${source.locate(path)}: ${source.fault?.(path) ?? message}`;
 }
 
-/** Lays the sources over each other, later ones on top, and checks the result. The error lists every fault. */
-export function checkSettings<Schema extends z.ZodType>(schema: Schema, sources: readonly Source[]): z.output<Schema> {
+/**
+ * Lays the sources over each other, later ones on top, and checks the result. The error lists every fault.
+ * With `lenient`, a value that is refused for want of its variable is left out, or else the section that needs it.
+ */
+export function checkSettings<Schema extends z.ZodType>(
+  schema: Schema,
+  sources: readonly Source[],
+  { lenient = false } = {},
+): z.output<Schema> {
   const values = sources.reduce<unknown>((under, source) => merge(under, source.values), {});
   // A missing key is laid at the door of whoever gave its parent.
   const sourceOf = (path: Path): Source =>
     sources.findLast((source) => valueAt(source.values, path) !== undefined) ?? sourceOf(path.slice(0, -1));
 
+  function put(path: Path, value: unknown): true {
+    const parent = valueAt(values, path.slice(0, -1));
+    if (parent) (parent as Values)[path.at(-1) as PropertyKey] = value;
+    return true;
+  }
+
   function mend(issue: Issue): boolean {
     const { path } = issue;
-    const { text } = sourceOf(path);
-    const mended = text && retyped(issue, valueAt(values, path), text(path));
-    if (mended) (valueAt(values, path.slice(0, -1)) as Values)[path.at(-1) as PropertyKey] = mended.value;
-    return mended !== undefined;
+    const { text, fault } = sourceOf(path);
+    const value = valueAt(values, path);
+    if (lenient && fault?.(path)) {
+      return value === undefined ? path.length === 2 && put(path.slice(0, 1), undefined) : put(path, undefined);
+    }
+    const mended = text && retyped(issue, value, text(path));
+    return mended !== undefined && put(path, mended.value);
   }
 
   function describe(issue: Issue): string[] {

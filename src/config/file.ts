@@ -90,7 +90,7 @@ export function readConfigFile(path: string, env: Env): ConfigFile {
   return {
     values,
     unset,
-    locate: (to) => place(follow(to).offset),
+    locate: (to) => `${place(follow(to).offset)}: ${dotted(to)}`,
     fault: (to) => faults.get(dotted(to)),
     text(to: Path): string | undefined {
       const { node } = follow(to);

@@ -4,7 +4,7 @@ export type Values = Record<PropertyKey, unknown>;
 /** One place that settings come from: the file, a variable, a flag or a program. */
 export interface Source {
   values: Values;
-  /** Names the place of a value for an error message, such as `errand.yaml:12` or `--port`. */
+  /** Names the place of a value for an error message, such as `errand.yaml:12: tasks.timeout` or `--port`. */
   locate(path: Path): string;
   /** The value as it was written. Present where people type values, so that its type is only a guess. */
   text?(path: Path): string | undefined;

@@ -1,0 +1,62 @@
+import type { Command } from "commander";
+import type { Host } from "../app.js";
+import { print, table, withExamples } from "./output.js";
+import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
+
+type Registered = NonNullable<ReturnType<Host["registry"]["find"]>>;
+type Switch = Parameters<Host["registry"]["switch"]>[1];
+
+const summary = ({ agent: { id, kind, name }, enabled, review }: Registered): object => ({
+  id,
+  kind,
+  name,
+  enabled,
+  review,
+});
+
+const stateOf = ({ enabled, review }: Registered): string =>
+  [enabled ? "" : "disabled", review === "approved" ? "" : review].filter(Boolean).join(", ") || "enabled";
+
+function list(flags: StoreFlags): Promise<void> {
+  return withStore(flags, ({ registry }) => {
+    const agents = registry.list();
+    const rows = agents.map((found) => [found.agent.id, found.agent.kind, stateOf(found), found.agent.name]);
+    print(flags, { agents: agents.map(summary) }, table([["ID", "KIND", "STATE", "NAME"], ...rows]));
+  });
+}
+
+function printState({ registry }: Host, id: string, flags: StoreFlags): void {
+  const found = registry.find(id) as Registered;
+  print(flags, summary(found), `${id} is now ${stateOf(found)}.`);
+}
+
+const switching =
+  (change: Switch) =>
+  (id: string, flags: StoreFlags): Promise<void> =>
+    withStore(flags, async (host) => {
+      await host.registry.switch(id, change);
+      printState(host, id, flags);
+    });
+
+function approve(id: string, flags: StoreFlags & { force?: boolean }): Promise<void> {
+  return withStore(flags, async (host) => {
+    const { approveAgent } = await import("../app.js");
+    const { approved, report } = await approveAgent(host, id, flags);
+    if (approved) return printState(host, id, flags);
+    const { describeReport } = await import("./a2a/report.js");
+    if (report) print(flags, { ...summary(host.registry.find(id) as Registered), report }, describeReport(report));
+    throw new Error(`${id} failed its check and was not approved. To approve it anyway, add --force.`);
+  });
+}
+
+export function addAgentsCommand(program: Command): void {
+  const agents = program.command("agents").description("List agents, turn them on and off, and review listings");
+  storeCommand(agents, "list", "List every agent with its state").action(list);
+  storeCommand(agents, "enable <id>", "Turn an agent on").action(switching({ enabled: true }));
+  storeCommand(agents, "disable <id>", "Turn an agent off; its tasks run on").action(switching({ enabled: false }));
+  storeCommand(agents, "approve <id>", "Approve an agent; a remote one is checked first")
+    .option("--force", "approve it even if the check fails")
+    .action(approve);
+  storeCommand(agents, "suspend <id>", "Take an agent's approval away").action(switching({ review: "suspended" }));
+  withExamples(agents, ["errand agents list", "errand agents disable reports", "errand agents approve analyst"]);
+}

@@ -1,0 +1,31 @@
+import { existsSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import type { Command } from "commander";
+import { print, remark, withExamples } from "./output.js";
+import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
+
+function backup(given: string, flags: StoreFlags): Promise<void> {
+  const file = resolve(given);
+  if (existsSync(file)) throw new Error(`${file} exists already. Choose another name for the backup.`);
+  return withStore(flags, async ({ db, config }) => {
+    // It holds everything that callers have sent.
+    process.umask(0o077);
+    mkdirSync(dirname(file), { recursive: true });
+    // So that a backup which was cut short never has the name of a whole one.
+    const partial = `${file}.${process.pid}.partial`;
+    try {
+      await db.backup(partial);
+      renameSync(partial, file);
+    } finally {
+      rmSync(partial, { force: true });
+    }
+    const { size: bytes } = statSync(file);
+    print(flags, { file, bytes }, `Wrote ${file} (${bytes.toLocaleString("en")} bytes).`);
+    if (config.secretFrom === "file" && !flags.json) remark(`To restore it you also need ${config.secretFile}`);
+  });
+}
+
+export function addBackupCommand(program: Command): void {
+  const command = storeCommand(program, "backup <file>", "Copy the SQLite database, also while it is being served");
+  withExamples(command.action(backup), ["errand backup backups/monday.db"]);
+}

@@ -1,0 +1,29 @@
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { withExamples } from "./output.js";
+
+type AddCommand = (program: Command) => void;
+
+const COMMANDS: Record<string, () => Promise<AddCommand>> = {
+  serve: async () => (await import("./serve.js")).addServeCommand,
+  a2a: async () => (await import("./a2a/index.js")).addA2aCommand,
+  credits: async () => (await import("./credits.js")).addCreditsCommand,
+  init: async () => (await import("./init.js")).addInitCommand,
+  keys: async () => (await import("./keys.js")).addKeysCommand,
+  settings: async () => (await import("./settings.js")).addSettingsCommand,
+  agents: async () => (await import("./agents.js")).addAgentsCommand,
+  backup: async () => (await import("./backup.js")).addBackupCommand,
+  "forget-secret": async () => (await import("./forget-secret.js")).addForgetSecretCommand,
+};
+
+/** Loads only the command that was `asked` for. Help and a mistyped name need them all. */
+export async function createProgram(asked?: string): Promise<Command> {
+  const program = new Command("errand")
+    .description("A self-hosted server for A2A agents that never loses a task")
+    .version(createRequire(import.meta.url)("../../package.json").version)
+    .enablePositionalOptions()
+    .showHelpAfterError("Add --help to see how the command is used.");
+  const named = Object.entries(COMMANDS).filter(([name]) => name === asked);
+  for (const [, load] of named.length > 0 ? named : Object.entries(COMMANDS)) (await load())(program);
+  return withExamples(program, ["errand init", "errand serve --watch", "errand a2a stream --skill hello Ada"]);
+}
