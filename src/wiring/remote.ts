@@ -1,14 +1,112 @@
+import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { REMOTE } from "../agents/remote/listing.js";
+import type { Approval } from "../agents/remote/listings.js";
+import { remoteHook } from "../agents/remote/measures.js";
+import { Remotes } from "../agents/remote/remotes.js";
 import type { CheckReport } from "../client/check/report.js";
-import type { Host } from "./host.js";
+import { repeat } from "../engine/repeat.js";
+import { hasEnded } from "../protocol/states.js";
+import { claimCancels } from "../store/remote-cancels.js";
+import type { Host, Stop } from "./host.js";
 
-export async function wireRemote(_host: Host): Promise<void> {}
+const POLL_MS = 1000;
+/** How long a start waits for cards. After that, an agent is served with its last card until the new one is in. */
+const CARD_WAIT_MS = 2000;
+const CANCELS_AT_ONCE = 100;
+const CANCEL_RETRY_MS = 2000;
+
+const remotesOf = (host: Host): Remotes => new Remotes({ ...host, limits: host.config.limits });
+
+async function startCardReader({ log }: Host, remotes: Remotes): Promise<Stop> {
+  const stop = new AbortController();
+  await Promise.race([remotes.rereadDue(stop.signal), sleep(CARD_WAIT_MS, undefined, { ref: false })]);
+  const stopReading = repeat(POLL_MS, () => remotes.rereadDue(stop.signal), log);
+  return () => {
+    stop.abort();
+    return stopReading();
+  };
+}
+
+async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promise<Stop> {
+  const stop = new AbortController();
+  const passing = new Map<string, Promise<void>>();
+  const note = (err: unknown): void => log.debug({ err }, "A cancel is left for a later attempt");
+  let looking: Promise<void> | undefined;
+  let again = false;
+
+  async function claim(): Promise<void> {
+    for (again = true; again && !stop.signal.aborted; ) {
+      again = false;
+      for (const due of await claimCancels(db, CANCELS_AT_ONCE - passing.size, CANCEL_RETRY_MS)) {
+        if (passing.has(due.task)) continue;
+        const { passCancel } = await import("../agents/remote/cancels.js");
+        const passed = passCancel(remotes, engine.tasks, due, AbortSignal.any([stop.signal])).catch(note);
+        passing.set(
+          due.task,
+          passed.finally(() => passing.delete(due.task)),
+        );
+      }
+    }
+  }
+
+  function look(): Promise<void> {
+    again = true;
+    looking ??= claim()
+      .catch(note)
+      .finally(() => {
+        looking = undefined;
+      });
+    return looking;
+  }
+
+  engine.onCommit(({ state, hooks }) => {
+    if (hasEnded(state) && state !== "TASK_STATE_COMPLETED" && hooks.split(" ").includes(REMOTE)) void look();
+  });
+  const stopPolling = repeat(POLL_MS, look, log);
+  return async () => {
+    stop.abort();
+    await Promise.all([stopPolling(), looking]);
+    await Promise.all(passing.values());
+  };
+}
+
+export async function wireRemote(host: Host): Promise<void> {
+  const { config, vault, registry, db } = host;
+  const remotes = remotesOf(host);
+  remotes.serveSubmitted();
+  for (const [id, settings] of Object.entries(config.agents)) {
+    if (settings.kind !== REMOTE) continue;
+    const { kind: _, authentication, mapping, ...rest } = settings;
+    const sealed = authentication && vault.seal(authentication);
+    const listing = { ...rest, sealed, mapping: mapping && resolve(config.baseDir, mapping) };
+    // Now, so that a module that does not load stops the start.
+    if (config.serving) await remotes.mapping(id, listing);
+    await remotes.configure(id, listing);
+  }
+  host.hooks.push(remoteHook());
+  host.workers.push(
+    () => startCardReader(host, remotes),
+    () => startCanceler(host, remotes),
+  );
+  host.apiRoutes.push(async (app, context) => {
+    const [{ Catalog }, { Listings }, { listingRoutes }, { invokeRoute }] = await Promise.all([
+      import("../agents/remote/catalog.js"),
+      import("../agents/remote/listings.js"),
+      import("../server/admin/listings.js"),
+      import("../server/admin/invoke.js"),
+    ]);
+    listingRoutes(app, context, new Catalog(registry, db), new Listings(remotes, host.revision));
+    invokeRoute(app, context);
+  });
+}
 
 /** Approves an agent of any kind. A remote one is checked first, and only `force` approves it despite a failure. */
 export async function approveAgent(
   host: Host,
   id: string,
-  { force = false }: { force?: boolean } = {},
+  approval: Approval = {},
 ): Promise<{ approved: boolean; report?: CheckReport }> {
   const { Listings } = await import("../agents/remote/listings.js");
-  return new Listings(host).approve(id, force);
+  return new Listings(remotesOf(host), host.revision).approve(id, approval);
 }

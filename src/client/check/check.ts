@@ -11,6 +11,8 @@ export interface CheckOptions extends Omit<ConnectOptions, "signal"> {
   /** What to say to the agent. */
   text?: string;
   skill?: string;
+  /** Where to call it, whatever its card says. */
+  pinned?: Endpoint;
 }
 
 type Findings = Partial<Record<Check["name"], Finding>>;
@@ -42,7 +44,7 @@ function judgeCard({ card, url }: Discovery): Finding {
 
 /** The card's own profile first. Cards are often wrong about it, so the others follow. */
 function candidates(found: Discovery, options: CheckOptions): Endpoint[] {
-  const best = chooseEndpoint(found, options);
+  const best = options.pinned ?? chooseEndpoint(found, options);
   if (options.profile !== undefined || best.binding !== "JSONRPC") return [best];
   const others = PROFILE_NAMES.filter((profile) => profile !== best.profile);
   return [best, ...others.map((profile) => ({ ...best, profile }))];

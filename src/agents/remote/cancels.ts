@@ -1,0 +1,44 @@
+import { AgentError } from "../../client/agent-error.js";
+import type { TaskReader } from "../../engine/task-reader.js";
+import { isError } from "../../protocol/errors.js";
+import { hasEnded } from "../../protocol/states.js";
+import { type DueCancel, dropCancel } from "../../store/remote-cancels.js";
+import { isRemote } from "./listing.js";
+import { placeOf } from "./outcall.js";
+import type { Rest, Sent } from "./relay.js";
+import type { Remotes } from "./remotes.js";
+
+const ATTEMPTS = 10;
+
+async function cancelAtRemote(remotes: Remotes, tasks: TaskReader, taskId: string, signal: AbortSignal): Promise<void> {
+  const row = await tasks.row(undefined, taskId);
+  const last: { send?: Sent; follow?: Rest } = {};
+  await tasks.scan(row, (entry) => {
+    if (entry.type === "step" && !entry.error) Object.assign(last, { [entry.name]: entry.result });
+  });
+  const id = last.send?.position.id;
+  if (id === undefined || (last.follow && hasEnded(last.follow.state))) return;
+  const agent = remotes.parts.registry.find(row.agent)?.agent;
+  const endpoint = isRemote(agent) ? agent.listing.reading?.endpoint : undefined;
+  if (!isRemote(agent) || !endpoint || placeOf(endpoint) !== last.send?.place) return;
+  await (await remotes.link(agent)).client(endpoint).cancel(id, { signal });
+}
+
+/** Cancels the remote's side of a task that has ended here. It stays queued while the remote cannot be reached. */
+export async function passCancel(
+  remotes: Remotes,
+  tasks: TaskReader,
+  due: DueCancel,
+  signal: AbortSignal,
+): Promise<void> {
+  const { db, log } = remotes.parts;
+  try {
+    await cancelAtRemote(remotes, tasks, due.task, signal);
+  } catch (err) {
+    if (signal.aborted) return;
+    const final = err instanceof AgentError ? !err.transient : isError(err, "TASK_NOT_FOUND");
+    if (!final && due.attempts < ATTEMPTS) return;
+    log[final ? "debug" : "warn"]({ err, task: due.task }, "A task could not be canceled at its remote agent");
+  }
+  await db.transaction((tx) => dropCancel(tx, due.task));
+}

@@ -1,0 +1,87 @@
+import { AgentClient, type ClientOptions } from "../../client/agent-client.js";
+import { AgentError } from "../../client/agent-error.js";
+import { checkAgent } from "../../client/check/check.js";
+import type { CheckReport } from "../../client/check/report.js";
+import { type Credentials, credentialHeaders } from "../../client/credentials.js";
+import { discover } from "../../client/discover.js";
+import { type Binding, chooseEndpoint, type Endpoint } from "../../client/endpoint.js";
+import type { Fetch } from "../../client/http.js";
+import type { Mapping } from "../../client/profiles.js";
+import type { Outbound } from "../../outbound/outbound.js";
+import type { Limits } from "../../protocol/limits.js";
+import type { Vault } from "../../store/vault.js";
+import type { Listing, Reading } from "./listing.js";
+import { readingOf } from "./reading.js";
+
+export interface LinkParts {
+  outbound: Outbound;
+  vault: Vault;
+  limits: Limits;
+}
+
+/** gRPC cannot go through the outbound guard. */
+const BINDINGS: readonly Binding[] = ["JSONRPC", "HTTP+JSON"];
+/** Shorter ones would be found in ordinary words. */
+const SHORTEST_SECRET = 6;
+
+const originOf = (url: string | undefined): string | undefined => (url ? URL.parse(url)?.origin : undefined);
+
+/** The way to one remote agent: its credentials, its limits and the guard. */
+export class Link {
+  readonly fetch: Fetch;
+  readonly #listing: Listing;
+  readonly #credentials: Credentials;
+  readonly #options: ClientOptions;
+
+  constructor({ outbound, vault, limits }: LinkParts, listing: Listing, trusted: boolean, mapping?: Mapping) {
+    // The operator vouches for what the config file says, but not for an address that the remote's card names.
+    const vouched = trusted ? [listing.url, listing.endpoint].map(originOf) : [];
+    // The client keeps the time and counts the bytes.
+    const unlimited = { timeoutMs: 0, maxBytes: Number.POSITIVE_INFINITY };
+    this.fetch = (url, init) =>
+      outbound.fetch(url, { ...init, ...unlimited, trusted: vouched.includes(new URL(url).origin) });
+    this.#listing = listing;
+    this.#credentials = listing.sealed ? vault.open(listing.sealed) : {};
+    this.#options = {
+      fetch: this.fetch,
+      headers: credentialHeaders(this.#credentials),
+      timeoutMs: listing.timeout,
+      maxBytes: limits.bodyBytes,
+      maxStreamBytes: limits.outputBytes,
+      mapping,
+    };
+  }
+
+  client(endpoint: Endpoint, headers: Record<string, string> = {}): AgentClient {
+    return new AgentClient(endpoint, { ...this.#options, headers: { ...headers, ...this.#options.headers } });
+  }
+
+  /** Reads the card. An agent without one can be listed if its listing names a profile. */
+  async read(signal?: AbortSignal): Promise<Reading> {
+    const { url, endpoint: given, profile } = this.#listing;
+    try {
+      const found = await discover(url, { ...this.#options, signal });
+      const endpoint = chooseEndpoint(found, { endpoint: given, profile, bindings: BINDINGS });
+      return readingOf(found, endpoint, (text) => this.conceal(text, endpoint));
+    } catch (error) {
+      if (!(error instanceof AgentError && error.status === 404 && profile)) throw error;
+      return { endpoint: { url: given ?? url, binding: "JSONRPC", profile, streaming: false }, about: {}, skills: [] };
+    }
+  }
+
+  /** A submitted listing is checked at the endpoint that is on record, whatever its card has come to say. */
+  check(pinned?: Endpoint): Promise<CheckReport> {
+    const { url, endpoint, profile } = this.#listing;
+    return checkAgent(url, { ...this.#options, endpoint, profile, bindings: BINDINGS, pinned });
+  }
+
+  /** Takes the remote's address and credentials out of its own words, before a caller sees them. */
+  conceal(text: string, endpoint: Endpoint | undefined = this.#listing.reading?.endpoint): string {
+    const { apiKey = "", bearerToken = "" } = this.#credentials;
+    const urls = [this.#listing.url, endpoint?.url].flatMap((url) => (url && URL.parse(url)) || []);
+    // A bare name such as "analyst" is also a word, and means nothing outside its network.
+    const hosts = urls.flatMap(({ host, hostname }) => [host, hostname]).filter((name) => /[.:]/.test(name));
+    const secrets = [apiKey, bearerToken].filter((secret) => secret.length >= SHORTEST_SECRET);
+    return [...secrets, ...hosts].reduce((rest, hidden) => rest.replaceAll(hidden, "[hidden]"), text);
+  }
+}
