@@ -176,7 +176,7 @@ describe("agent-coordination", () => {
   });
 
   it("goes on after kill -9 in mid-plan, and repeats no finished child", async () => {
-    const slow = crafter("b", { spawn: true }, { waitFor: "go" }, writes("b"));
+    const slow = crafter("b", { spawn: {} }, { waitFor: "go" }, writes("b"));
     const shop = openShop([
       planner({ a: [], b: [], c: ["b"] }),
       crafter("a", writes("a")),

@@ -156,7 +156,7 @@ describe("an agent that does not do the work", () => {
   it("keeps what it wrote before a crash, for the next message to build on", async () => {
     const shop = await startShop([
       { when: "Request\nGo on", do: LIMIT },
-      { do: [{ write: { "half.txt": "half\n" } }, { spawn: true }, { exit: 1 }] },
+      { do: [{ write: { "half.txt": "half\n" } }, { spawn: { unmarked: false } }, { exit: 1 }] },
     ]);
     const failed = await shop.send("Add rate limiting");
     expect(stateOf(failed)).toBe("FAILED");

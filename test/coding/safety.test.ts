@@ -116,7 +116,7 @@ describe("the environment", () => {
 });
 
 describe("the process tree", () => {
-  const STUBBORN = [{ do: [{ write: { made: "x" } }, { spawn: true }, { waitFor: "never" }] }];
+  const STUBBORN = [{ do: [{ write: { made: "x" } }, { spawn: {} }, { waitFor: "never" }] }];
 
   it("ends on cancel, with processes that ignore SIGTERM, leave the group or lose their parent", async () => {
     const shop = await startShop(STUBBORN);

@@ -46,11 +46,11 @@ const steps = {
     return outcome.optionId === "allow_once" ? undefined : "end_turn";
   },
   /** Leaves processes that are hard to end, and records their ids. Each ends by itself in the end. */
-  spawn() {
+  spawn({ unmarked = true }) {
     const start = (script, options) => spawn("/bin/sh", ["-c", script], { stdio: "ignore", ...options }).pid;
     const pids = [
       start("trap '' TERM; exec sleep 120"),
-      start("exec /bin/sleep 120", { detached: true, env: {} }),
+      start("exec /bin/sleep 120", { detached: true, env: unmarked ? {} : process.env }),
       Number(
         execSync(
           `"${process.execPath}" -p 'c = child_process.spawn("sleep", ["120"], { detached: true, stdio: "ignore" }); c.unref(); String(c.pid)'`,
