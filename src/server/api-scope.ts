@@ -1,12 +1,15 @@
 import type { FastifyInstance, RouteOptions } from "fastify";
-import { A2AError } from "../protocol/errors.js";
+import { A2AError, invalidField } from "../protocol/errors.js";
+import { nestsDeeperThan } from "../protocol/json.js";
 import type { ServerContext } from "./context.js";
 import { baseUrlOf } from "./http-call.js";
 
 export const API_PREFIX = "/api/v1";
+/** The limit on nesting is for users' data, which a body holds some levels down. */
+const WRAPPING_LEVELS = 8;
 
 /** Puts every route of `api` behind a key: an admin's, unless the route has `config: { anyKey: true }`. */
-export function guardApi(api: FastifyInstance, { gate, access }: ServerContext): void {
+export function guardApi(api: FastifyInstance, { gate, access, config }: ServerContext): void {
   api.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
     const caller = await gate.identify(request.headers);
@@ -15,6 +18,11 @@ export function guardApi(api: FastifyInstance, { gate, access }: ServerContext):
     if (caller.admin) return;
     await access.throttle(caller);
     if (!request.routeOptions.config.anyKey) throw new A2AError("PERMISSION_DENIED", "This takes an admin key.");
+  });
+  api.addHook("preValidation", async ({ body }) => {
+    const { jsonDepth } = config.limits;
+    if (!nestsDeeperThan(body, jsonDepth + WRAPPING_LEVELS)) return;
+    throw invalidField("body", `Past the limit of ${jsonDepth} levels of nesting (limits.jsonDepth)`);
   });
 }
 

@@ -29,6 +29,10 @@ function refusal(what: string): A2AError {
   return new A2AError("PERMISSION_DENIED", `This server has no key yet, so it refuses ${what}. ${remedy}`);
 }
 
+export function keyRevoked(): A2AError {
+  return new A2AError("UNAUTHENTICATED", "The key has been revoked, or the server now requires one.");
+}
+
 /** What stands between any binding and the operations: `authenticate` before the body is read, then `admit`. */
 export class Gate {
   readonly #streams = new Set<(why: A2AError) => void>();
@@ -86,9 +90,7 @@ export class Gate {
     const closed = this.#closed;
     if (closed) queueMicrotask(() => end(closed));
     this.#streams.add(end);
-    const stop = this.access.onRevoked(caller.id, () => {
-      end(new A2AError("UNAUTHENTICATED", "The key has been revoked, or the server now requires one."));
-    });
+    const stop = this.access.onRevoked(caller.id, () => end(keyRevoked()));
     return () => {
       this.#streams.delete(end);
       stop();

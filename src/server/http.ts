@@ -39,6 +39,8 @@ export function createHttp(context: ServerContext): FastifyInstance {
     schemaController: ZOD_COMPILERS,
     frameworkErrors: (error, _request, reply) => sendFailure(context, reply, error),
     return503OnClosing: false,
+    // Routes are imported as they are added, and a busy machine must not fail the start.
+    pluginTimeout: 0,
   });
   app.decorateRequest("caller");
   app.removeAllContentTypeParsers();

@@ -13,8 +13,9 @@ import {
   readTaskId,
 } from "../protocol/requests.js";
 import { hasEnded, isParked } from "../protocol/states.js";
-import type { AgentCard, SendMessageRequest, StreamResponse } from "../protocol/types.js";
+import type { AgentCard, SendMessageRequest, SendMessageResponse, StreamResponse } from "../protocol/types.js";
 import type { ServerContext } from "./context.js";
+import { keyRevoked } from "./gate.js";
 
 type Run<Result> = (context: ServerContext, call: Call, params: unknown) => Promise<Result>;
 
@@ -53,6 +54,30 @@ function readMessage({ agent, extensions }: Call, params: unknown): SendMessageR
   });
 }
 
+/** A send that waits is cut off by a revocation, as a stream is. */
+async function sendMessage(
+  { dispatcher, access }: ServerContext,
+  call: Call,
+  params: unknown,
+): Promise<SendMessageResponse> {
+  let revoked = false;
+  let unwatch: (() => void) | undefined;
+  const onWait = (giveUp: () => void): void => {
+    call.onWait?.(giveUp);
+    unwatch = access.onRevoked(call.caller.id, () => {
+      revoked = true;
+      giveUp();
+    });
+  };
+  try {
+    const response = await dispatcher.send({ ...call, onWait }, readMessage(call, params));
+    if (revoked) throw keyRevoked();
+    return response;
+  } finally {
+    unwatch?.();
+  }
+}
+
 function extendedCard({ cards }: ServerContext, { agent, caller, baseUrl = "", version }: Call): Promise<AgentCard> {
   // Such a key may reach the host's own agent for its directory, but not for its hidden skills.
   if (!mayCall(caller, agent)) throw new A2AError("PERMISSION_DENIED", "This key was made for another agent.");
@@ -64,7 +89,7 @@ function extendedCard({ cards }: ServerContext, { agent, caller, baseUrl = "", v
  * so a binding only translates. `run` may throw before it returns a promise.
  */
 export const OPERATIONS = {
-  SendMessage: unary(({ dispatcher }, call, params) => dispatcher.send(call, readMessage(call, params))),
+  SendMessage: unary(sendMessage),
   SendStreamingMessage: streaming(
     ({ dispatcher }, call, params) => dispatcher.stream(call, readMessage(call, params)),
     {

@@ -41,6 +41,8 @@ const turns = z
   .preprocess((given) => (isObject(given) ? [given] : given), z.array(turn).min(1, "At least one is required"))
   .nullish();
 
+const plainTalk = z.array(z.object({ role: z.string().nullish(), content: z.string() })).min(1);
+
 const readParams = reader(
   z.object({
     skill: z.string().nullish(),
@@ -53,7 +55,8 @@ const readParams = reader(
 /** As v0.3 or Homie spells them, or as text alone: a string, or `{ content }`. */
 function readParts(given: readonly unknown[]): Part[] {
   const parts = given.map((part) => {
-    const text = isObject(part) && !String(part.type).includes("/") ? part.content : part;
+    const byMime = isObject(part) && typeof part.type === "string" && part.type.includes("/");
+    const text = isObject(part) && !byMime ? part.content : part;
     return typeof text === "string" ? { text } : part;
   });
   return sendRequestFromV03(fromHomie({ message: { role: "user", parts } })).message.parts;
@@ -98,7 +101,7 @@ export function fromSkillCall(skill: string, params: unknown, agent: Agent, limi
   const input = params ?? {};
   const { messages, metadata: given } = isObject(input) ? input : ({} as Metadata);
   const metadata = isObject(given) ? given : {};
-  const converses = !agent.skills.get(skill)?.data && turns.safeParse(messages).data;
+  const converses = !agent.skills.get(skill)?.data && plainTalk.safeParse(messages).success;
   if (converses) return { ...fromSend({ skill, messages, metadata }, agent, limits), input };
   return { request: request([{ data: input }], { ...metadata, skill }), input };
 }
