@@ -38,12 +38,17 @@ const provider = z
   .strictObject({
     type: z.enum(["openai-compatible", "openai", "anthropic", "google"]),
     baseUrl: httpUrl.optional(),
+    api: z.enum(["responses", "chat"]).optional(),
     apiKey: headerValue.optional(),
     headers: httpHeaders.optional(),
     // Null is what YAML makes of a model with nothing after its colon.
     models: z.record(z.string().min(1), model.nullable()).optional(),
     quota: quota.optional(),
     firstTokenTimeout: deadline.optional(),
+  })
+  .refine(({ type, api }) => type === "openai" || api === undefined, {
+    path: ["api"],
+    error: "Only the type openai has two APIs",
   })
   .refine(({ type, baseUrl }) => type !== "openai-compatible" || baseUrl !== undefined, {
     path: ["baseUrl"],

@@ -15,7 +15,7 @@ export async function connect(provider: Provider): Promise<(model: string) => Mo
     case "openai": {
       const openai = (await import("@ai-sdk/openai")).createOpenAI(settings);
       // OpenAI's newest models need its Responses API, which few proxies speak.
-      return baseUrl === vendor?.baseUrl ? openai.responses : openai.chat;
+      return openai[provider.api ?? (baseUrl === vendor?.baseUrl ? "responses" : "chat")];
     }
     case "anthropic":
       return (await import("@ai-sdk/anthropic")).createAnthropic(settings).languageModel;

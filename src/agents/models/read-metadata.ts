@@ -11,7 +11,7 @@ export function read<T>(schema: z.ZodType<T>, value: unknown, name: string): T {
   throw new SkillError(problems.slice(0, 5).join("; "), { reject: true });
 }
 
-/** A call that uses the skill's id as its method has its metadata inside its params. */
+/** A call that uses the skill's id as its method may give these as its params. */
 export function readMetadata<T>(schema: z.ZodType<T>, { input, metadata }: A2ATask): T {
-  return read(schema, { ...(isObject(input?.metadata) && input.metadata), ...metadata }, "metadata");
+  return read(schema, { ...(isObject(input) && input), ...metadata }, "metadata");
 }

@@ -36,7 +36,7 @@ const chat = z.array(
 
 function promptOf({ input, text, message }: A2ATask): Prompt {
   const messages = read(chat, input?.messages ?? [{ content: text }], "messages");
-  const attached = message.parts.filter((part) => part.text === undefined && part.data !== input);
+  const attached = message.parts.filter((part) => part.text === undefined);
   const asked = messages.findLastIndex(({ role }) => role === "user");
   const prompt = messages.flatMap(({ role, content }, index): Prompt => {
     if (role === "system" || role === "developer") return [{ role: "system", content }];
