@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import type { openLedger } from "../app.js";
+import type { Host, openLedger } from "../app.js";
 import { print, remark, table, withExamples } from "./output.js";
 import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
 
@@ -11,8 +11,8 @@ interface MoveFlags extends StoreFlags {
   reference?: string;
 }
 
-function withLedger<T>(flags: StoreFlags, work: (ledger: Ledger) => Promise<T>): Promise<T> {
-  return withStore(flags, async (host) => work(await (await import("../app.js")).openLedger(host)));
+function withLedger<T>(flags: StoreFlags, work: (ledger: Ledger, host: Host) => Promise<T>): Promise<T> {
+  return withStore(flags, async (host) => work(await (await import("../app.js")).openLedger(host), host));
 }
 
 function printBalance(flags: StoreFlags, balance: Balance): void {
@@ -30,7 +30,12 @@ function addMovement(credits: Command, name: "grant" | "withdraw", description: 
     .option("--reference <id>", "such as an invoice number; a repeat with the same one moves nothing")
     .action(async (account: string, amount: string, flags: MoveFlags) => {
       const movement = { amount, note: flags.note, reference: flags.reference };
-      printBalance(flags, await withLedger(flags, (ledger) => ledger[name](account, movement)));
+      await withLedger(flags, async (ledger, { access }) => {
+        printBalance(flags, await ledger[name](account, movement));
+        // No error, since an account may be funded before its key is made, or be charged through `userId`.
+        const known = ["env", "local", ...access.keys.list().map((key) => key.name)].includes(account);
+        if (name === "grant" && !known) remark(`No key is named "${account}". If that is a slip, withdraw the amount.`);
+      });
     });
 }
 

@@ -18,6 +18,8 @@ const LANE_MS = 2000;
 /** How long a stopping node waits for answers that are on their way. */
 const STOP_MS = 1000;
 const BATCH = 128;
+/** Whoever had the key may have set the webhook, so it ends as the key's streams do. */
+const REVOKED: Failure = { error: "The key that made the task has been revoked." };
 
 interface Parts {
   db: Database;
@@ -122,7 +124,9 @@ export class Courier {
       const delivery = await nextDelivery(db, id, lease);
       if (!delivery) continue;
       notifications ??= new Notifications(logs, delivery.task);
-      const failure = await sender.send(delivery, await notifications.at(delivery.seq, delivery.version), signal);
+      const failure = delivery.revoked
+        ? REVOKED
+        : await sender.send(delivery, await notifications.at(delivery.seq, delivery.version), signal);
       // An attempt that this node cut short says nothing about the receiver.
       if (failure && signal.aborted) continue;
       turn = this.#after(delivery, failure, !this.#stopping && performance.now() < until);
@@ -133,7 +137,7 @@ export class Courier {
     const { settings, log } = this.#parts;
     const error = failure?.error ?? null;
     const left = Math.ceil(settings.retryFor - age);
-    if (failure && left > 0) {
+    if (failure && failure !== REVOKED && left > 0) {
       const ms = Math.min(backoff(attempts, failure.waitMs), left);
       return { hold: false, ms, attempt: { delivery: id, state: "pending", error } };
     }

@@ -16,6 +16,8 @@ export interface NextDelivery extends Pick<WebhookRow, "task" | "version" | "sea
   attempts: number;
   /** How long it has been queued, in milliseconds. */
   age: number;
+  /** When the key that owns its task was revoked. */
+  revoked: number | null;
 }
 
 export interface Attempt {
@@ -78,7 +80,8 @@ export async function dropLeases(db: Database): Promise<void> {
 
 export function nextDelivery(db: Database, webhook: string, lease: string): Promise<NextDelivery | undefined> {
   return db.get(
-    `SELECT d.id, d.webhook, d.seq, d.attempts, ${db.dialect.now} - d.queued AS age, w.task, w.version, w.sealed
+    `SELECT d.id, d.webhook, d.seq, d.attempts, ${db.dialect.now} - d.queued AS age, w.task, w.version, w.sealed,
+            (SELECT k.revoked FROM tasks t JOIN api_keys k ON k.id = t.owner WHERE t.id = w.task) AS revoked
      FROM webhooks w JOIN deliveries d ON d.webhook = w.id
      WHERE w.id = ? AND w.lease = ? AND d.state = 'pending' ORDER BY d.seq LIMIT 1`,
     [webhook, lease],

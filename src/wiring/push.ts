@@ -15,7 +15,7 @@ async function startCourier({ config, db, engine, log, outbound, vault }: Core):
   const courier = new Courier({ db, logs: engine.tasks, sender, settings: config.push, log });
   if (!db.shared) await dropLeases(db);
   engine.onCommit((row) => {
-    if (row.hooks.split(" ").includes(PUSH_HOOK)) courier.wake();
+    if (row.hooks !== "" && row.hooks.split(" ").includes(PUSH_HOOK)) courier.wake();
   });
   const stopPolling = repeat(POLL_MS, () => courier.look(), log);
   return async () => {

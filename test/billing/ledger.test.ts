@@ -157,6 +157,11 @@ test("errand credits works beside a running server", async () => {
   expect(JSON.parse(payout.stdout)).toEqual({ account: "agent:host", available: "0", reserved: "0" });
   expect(typo).toMatchObject({ code: 1, stdout: "", stderr: expect.stringContaining("amount: Expected an amount") });
 
+  expect(await credits("grant", "Ada", "1")).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining('No key is named "Ada"'),
+  });
+
   await shop.host.db.transaction((tx) => tx.run("UPDATE accounts SET available = 0 WHERE name = 'ada'"));
   expect(await credits("audit")).toMatchObject({ code: 1, stdout: expect.stringMatching(/sum +-1\.5/) });
 });

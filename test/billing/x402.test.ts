@@ -1,71 +1,12 @@
 // The payer's rules, against a seller that is scripted at its headers. test/full/x402 settles on a real chain.
 
-import { SkillError } from "errand-a2a";
-import { generatePrivateKey } from "viem/accounts";
 import { expect, test } from "vitest";
-import { httpServer } from "../support/receiver.js";
 import { startErrand } from "../support/server.js";
-import { AT_ONCE, SOUND, startShop } from "./shop.js";
-
-const [TOKEN, FINE_TOKEN, OTHER_TOKEN, SELLER] = ["a1", "b2", "c3", "d4"].map((byte) => `0x${byte.repeat(20)}`);
-const HASH = `0x${"ef".repeat(32)}`;
-const network = "eip155:84532";
-const assets = [
-  { network, address: TOKEN, decimals: 6 },
-  { network, address: FINE_TOKEN, decimals: 18 },
-];
-
-const encode = (value: unknown) => Buffer.from(JSON.stringify(value)).toString("base64");
-const offer = (change = {}) => ({
-  scheme: "exact",
-  network,
-  asset: TOKEN,
-  payTo: SELLER,
-  amount: "600000",
-  maxTimeoutSeconds: 60,
-  extra: { name: "Token", version: "1" },
-  ...change,
-});
-const settle = (response) =>
-  response.writeHead(200, { "payment-response": encode({ success: true, transaction: HASH }) }).end("goods");
-
-/** A shop whose skill buys from the seller as many times as its text says. A call costs 1. */
-async function start({ accepts = [offer()], version = 2, onPaid = settle, dailyCap = "100", price = "1" } = {}) {
-  const signatures: string[] = [];
-  const gate = { open: Promise.resolve() };
-  const seller = await httpServer(async (request, response) => {
-    const signature = request.headers[version === 1 ? "x-payment" : "payment-signature"];
-    if (signature) return signatures.push(`${signature}`) && onPaid(response);
-    await gate.open;
-    const terms = { x402Version: version, resource: { url: seller.url }, accepts };
-    if (version === 1) response.writeHead(402).end(JSON.stringify(terms));
-    else response.writeHead(402, { "payment-required": encode(terms) }).end();
-  });
-  const errors: string[] = [];
-  async function buy(task, ctx) {
-    const send = (headers) => fetch(seller.url, { headers });
-    const onReceipt = (x402) => ctx.progress("Payment", { x402 });
-    let outcome: unknown;
-    for (let n = 0; n < Number(task.text); n++) {
-      outcome = await shop.host.services.payer.request({ taskId: task.id, send, onReceipt }).catch((error) => error);
-    }
-    if (outcome instanceof Response && outcome.ok) return outcome.text();
-    errors.push(outcome.message ?? `HTTP ${outcome.status}`);
-    throw new SkillError(`${errors.at(-1)}`);
-  }
-  const shop = await startShop({
-    price,
-    skills: { buy },
-    wallet: { privateKey: generatePrivateKey(), dailyCap, assets },
-  });
-  const ada = await shop.customer("ada", "10");
-  const order = (times = 1, options = {}) => ada.send(`${times}`, { skill: "buy", ...options });
-  const signed = () => signatures.map((header) => JSON.parse(atob(header)).payload.authorization);
-  return { ...shop, ada, order, signatures, signed, errors, gate, seller };
-}
+import { assets, encode, FINE_TOKEN, HASH, network, OTHER_TOKEN, offer, SELLER, startBuyer, TOKEN } from "./buyer.js";
+import { AT_ONCE, SOUND } from "./shop.js";
 
 test("the receipt stays with the task, and what the provider got on the chain counts towards its share", async () => {
-  const shop = await start();
+  const shop = await startBuyer();
   const task = await shop.order();
   const receipt = {
     x402Version: 2,
@@ -89,7 +30,7 @@ test("the receipt stays with the task, and what the provider got on the chain co
 
 test("it takes the cheapest offer in an allowed token", async () => {
   const cheap = offer({ asset: FINE_TOKEN, amount: "500000000000000001" });
-  const shop = await start({ accepts: [offer({ asset: OTHER_TOKEN, amount: "1" }), null, offer(), cheap] });
+  const shop = await startBuyer({ accepts: [offer({ asset: OTHER_TOKEN, amount: "1" }), null, offer(), cheap] });
   await shop.order();
   expect(shop.signed()).toMatchObject([{ value: cheap.amount }]);
   expect(await shop.balance("platform:x402")).toMatchObject({ available: "0.500001" });
@@ -110,14 +51,14 @@ test.each([
     "asks for 5, above",
   ],
 ])("it does not pay for %s, and the caller is not charged", async (_what, options, cause) => {
-  const shop = await start(options);
+  const shop = await startBuyer(options);
   expect((await shop.order()).status.message.parts[0].text).toContain(cause);
   expect(shop.signatures).toEqual([]);
   expect(await shop.balance("ada")).toMatchObject({ available: "10", reserved: "0" });
 });
 
 test("racing calls stop at the daily cap, which opens again after 24 hours", async () => {
-  const shop = await start({ dailyCap: "1.8" });
+  const shop = await startBuyer({ dailyCap: "1.8" });
   await Promise.all(Array.from({ length: 8 }, () => shop.order()));
   expect(shop.signatures).toHaveLength(3);
   expect(shop.errors).toEqual(Array(5).fill(expect.stringContaining("wallet.dailyCap")));
@@ -126,7 +67,7 @@ test("racing calls stop at the daily cap, which opens again after 24 hours", asy
 });
 
 test("a second demand is not paid, and the caller pays for the first although the task fails", async () => {
-  const shop = await start();
+  const shop = await startBuyer();
   expect((await shop.order(2)).status.message.parts[0].text).toContain("a task is paid for once");
   expect(shop.signatures).toHaveLength(1);
   expect(await shop.balance("ada")).toMatchObject({ available: "9" });
@@ -135,7 +76,7 @@ test("a second demand is not paid, and the caller pays for the first although th
 
 test("after a lost answer the same signature is sent again, and its refusal is no proof that it was not cashed", async () => {
   const onPaid = (response) => (shop.signatures.length === 1 ? response.destroy() : response.writeHead(402).end());
-  const shop = await start({ onPaid });
+  const shop = await startBuyer({ onPaid });
   expect((await shop.order(2)).metadata.x402.state).toBe("sent");
   expect(shop.signatures).toEqual([shop.signatures[0], shop.signatures[0]]);
   expect(await shop.balance("ada")).toMatchObject({ available: "9" });
@@ -150,7 +91,7 @@ test.each([
   "HTTP %i with the reason %s leaves the payment %s and the caller %s",
   async (status, errorReason, state, available) => {
     const headers = errorReason ? { "payment-response": encode({ success: false, errorReason, transaction: "" }) } : {};
-    const shop = await start({ onPaid: (response) => response.writeHead(status, headers).end(), dailyCap: "1" });
+    const shop = await startBuyer({ onPaid: (response) => response.writeHead(status, headers).end(), dailyCap: "1" });
     expect((await shop.order()).metadata.x402.state).toBe(state);
     expect(await shop.balance("ada")).toMatchObject({ available, reserved: "0" });
     // The seller holds the signature either way.
@@ -159,7 +100,7 @@ test.each([
 );
 
 test("a task that is canceled before the demand arrives pays nothing", async () => {
-  const shop = await start();
+  const shop = await startBuyer();
   let open: () => void;
   shop.gate.open = new Promise((resolve) => {
     open = resolve;

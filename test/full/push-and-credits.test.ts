@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { startBuyer } from "../billing/buyer.js";
 import { AT_ONCE, SOUND, startShop } from "../billing/shop.js";
 import { counted, pushTo, skills } from "../push/skills.js";
 import { startPostgres } from "../support/postgres.js";
@@ -53,6 +54,17 @@ test("a cancel on one node and an answer on another settle each task once, besid
   const states = await Promise.all(tasks.map(async ({ id }) => (await b.get(id)).status.state));
   const completed = states.filter((state) => state === "TASK_STATE_COMPLETED").length;
   expect(await b.balance("env")).toMatchObject({ available: `${90 - completed}`, reserved: "0" });
+});
+
+test("two nodes share the wallet's daily cap", async () => {
+  const options = { db: await postgres.createDatabase(), dailyCap: "3" };
+  const nodes = [await startBuyer(options), await startBuyer({ ...options, caller: "bob" })];
+  await Promise.all(Array.from({ length: 16 }, (_, n) => nodes[n % 2].order()));
+  expect(nodes.flatMap(({ signatures }) => signatures)).toHaveLength(5);
+  expect(nodes.flatMap(({ errors }) => errors)).toEqual(Array(11).fill(expect.stringContaining("wallet.dailyCap")));
+  expect((await nodes[0].read("/payments")).payments).toMatchObject(Array(5).fill({ state: "settled", cost: "0.6" }));
+  expect((await nodes[1].read("/accounts/platform:x402/statement")).entries[0].balance).toBe("3");
+  expect(await nodes[1].read("/audit")).toEqual(SOUND);
 });
 
 test("two nodes send each event once, in order for each webhook, and publish one signing key", async () => {

@@ -3,6 +3,7 @@ import { syncBuiltinESMExports } from "node:module";
 import { Webhook } from "standardwebhooks";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { backoff } from "../../src/push/backoff.js";
+import { deleteEndedBefore } from "../../src/store/retention.js";
 import { serveErrand } from "../support/process.js";
 import { chunksIn, LOOPBACK, never, seqIn, startReceiver, stateIn } from "../support/receiver.js";
 import { collect, folder, say, startErrand } from "../support/server.js";
@@ -42,7 +43,11 @@ test("a webhook gets what a stream gets, with its credentials and token", async 
 test("a config made in v0.3 gets the task in v0.3, beside one made in v1.0", async () => {
   const [errand, older, newer] = await Promise.all([start(), startReceiver(), startReceiver()]);
   const { id: taskId } = await errand.send("", pushTo(newer.url, "greet"));
-  const pushNotificationConfig = { url: older.url, authentication: { schemes: ["Bearer"], credentials: "abc" } };
+  const pushNotificationConfig = {
+    id: "older",
+    url: older.url,
+    authentication: { schemes: ["Bearer"], credentials: "abc" },
+  };
   await errand.call("tasks/pushNotificationConfig/set", { taskId, pushNotificationConfig });
   await errand.send("Ada", { taskId });
   await expect.poll(() => older.accepted.map(stateIn)).toContain("completed");
@@ -164,6 +169,33 @@ test("deleting a config drops what it was still owed", async () => {
   expect(await errand.deliveries()).not.toEqual([]);
   await errand.call("DeleteTaskPushNotificationConfig", { taskId: task.id, id: "mine" });
   expect(await errand.host.db.all("SELECT * FROM deliveries")).toEqual([]);
+});
+
+test("a revoked key's webhook hears nothing more", async () => {
+  const [errand, receiver] = await Promise.all([start(), startReceiver()]);
+  const { id, key } = await errand.host.access.keys.create({ name: "leaked" });
+  const task = await errand.agent(undefined, key).send("", pushTo(receiver.url, "greet"));
+  await expect.poll(() => receiver.accepted.map(stateIn)).toContain("TASK_STATE_INPUT_REQUIRED");
+  await errand.host.access.keys.revoke(id);
+  await errand.host.engine.cancel(undefined, task.id);
+  await expect
+    .poll(() => errand.deliveries("state=failed"))
+    .toMatchObject([{ lastError: expect.stringContaining("revoked") }]);
+  expect(receiver.attempts.map(stateIn)).not.toContain("TASK_STATE_CANCELED");
+});
+
+test("retention deletes a task's webhooks and deliveries, and keeps its ledger entries", async () => {
+  const [errand, receiver] = await Promise.all([
+    start({ pricing: { model: "per_call", amount: "1" } }),
+    startReceiver(),
+  ]);
+  await errand.api("POST", "/credits/accounts/env/grants", { amount: "1" });
+  await errand.send("1", pushTo(receiver.url));
+  await completed(receiver);
+  const { db, hooks } = errand.host;
+  await deleteEndedBefore(db, Date.now() + 1000, hooks);
+  expect(await db.all("SELECT id FROM webhooks UNION ALL SELECT webhook FROM deliveries")).toEqual([]);
+  expect((await (await errand.api("GET", "/credits/accounts/env/statement")).json()).entries).toHaveLength(3);
 });
 
 test("a task with no webhook and no price joins no hook", async () => {
