@@ -1,0 +1,139 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { snippetsFor } from "../../src/server/pages/snippets.js";
+import { path, withQuery } from "../api/client.js";
+import { useResource } from "../api/resource.js";
+import type { AgentDetail } from "../api/shapes.js";
+import { Json } from "../parts/json.js";
+import { Copyable, CopyButton } from "../ui/copy.js";
+import { Segments, Select } from "../ui/form.js";
+import { Empty, Loaded, Problem } from "../ui/notices.js";
+import { Card, Facts, Page } from "../ui/page.js";
+import { ListingReview } from "./listing-review.js";
+import { isCallable, kindOf, priceOf, StandingBadge, useAgentSwitches } from "./standing.js";
+
+function Snippets({ agent: { card, cardUrl, defaultSkill } }: { agent: AgentDetail }): VNode | null {
+  const [skillId, setSkillId] = useState(card.skills.find(({ examples }) => examples)?.id ?? defaultSkill);
+  const [language, setLanguage] = useState("curl");
+  const skill = card.skills.find(({ id }) => id === skillId) ?? card.skills[0];
+  if (!skill) return null;
+  const snippets = snippetsFor(card, cardUrl, skill);
+  const code = snippets.find((snippet) => snippet.language === language)?.code ?? "";
+  const languages = snippets.map(({ language }) => [language, language] as const);
+  return (
+    <Card
+      title="Call it"
+      aside={<Segments label="Language" value={language} options={languages} onChange={setLanguage} />}
+    >
+      <div class="stack tight">
+        <div class="row between">
+          {card.skills.length > 1 && (
+            <Select
+              label="Skill"
+              value={skill.id}
+              options={card.skills.map(({ id }) => [id, id])}
+              onChange={setSkillId}
+            />
+          )}
+          <small class="grow">{card.securitySchemes ? "Put a key in ERRAND_KEY first." : "No key is needed."}</small>
+          <CopyButton text={code} what="the snippet" />
+        </div>
+        <pre class="code">{code}</pre>
+      </div>
+    </Card>
+  );
+}
+
+function Skills({ agent }: { agent: AgentDetail }): VNode {
+  return (
+    <Card title="Skills" flush>
+      {agent.card.skills.length === 0 && (
+        <Empty title="No skills">
+          {agent.kind === "remote"
+            ? "They are read from its card when it is checked."
+            : "Add a file to its skills folder."}
+        </Empty>
+      )}
+      <ul class="list">
+        {agent.card.skills.map(({ id, description }) => (
+          <li key={id} class="row between">
+            <div>
+              <code class="strong">{id}</code> {id === agent.defaultSkill && <small>default</small>}
+              <p class="muted">{description}</p>
+            </div>
+            {isCallable(agent) && (
+              <a class="button" href={withQuery("playground", { agent: agent.id, skill: id })} aria-label={`Try ${id}`}>
+                Try
+              </a>
+            )}
+          </li>
+        ))}
+      </ul>
+    </Card>
+  );
+}
+
+export function AgentView({ id }: { id: string }): VNode {
+  const resource = useResource<AgentDetail>(path`/agents/${id}`);
+  const [switchOf, refusal] = useAgentSwitches(resource.reload);
+  const agent = resource.data;
+  const actions = agent && (
+    <>
+      {switchOf(agent)}
+      <a class="button" href={withQuery("tasks", { agent: id })}>
+        Tasks
+      </a>
+      {agent.kind === "llm" && agent.source === "api" && (
+        <a class="button" href={path`agents/${id}/edit`}>
+          Edit
+        </a>
+      )}
+      {isCallable(agent) && (
+        <a class="button primary" href={withQuery("playground", { agent: id })}>
+          Open in playground
+        </a>
+      )}
+    </>
+  );
+  return (
+    <Page
+      title={agent?.name ?? "Agent"}
+      up={{ address: "agents", label: "Agents" }}
+      badge={agent && <StandingBadge agent={agent} />}
+      lead={agent?.description}
+      actions={actions}
+    >
+      <Problem error={refusal} />
+      <Loaded of={resource}>
+        {(agent) => (
+          <div class="with-aside">
+            <div class="stack">
+              {agent.kind === "remote" && <ListingReview agent={agent} onChange={resource.reload} />}
+              <Snippets agent={agent} />
+              <Skills agent={agent} />
+              <details class="card">
+                <summary>Agent card</summary>
+                <div class="padded">
+                  <Json value={agent.card} />
+                </div>
+              </details>
+            </div>
+            <Card title="Details">
+              <Facts
+                facts={{
+                  URL: <Copyable text={agent.url} what="the URL" />,
+                  Card: <Copyable text={agent.cardUrl} what="the card's URL" />,
+                  Id: <Copyable text={agent.id} what="the id" />,
+                  Kind: kindOf(agent),
+                  "Defined in": agent.source === "api" ? "The database" : "The configuration",
+                  Price: priceOf(agent),
+                  Version: agent.card.version,
+                }}
+              />
+            </Card>
+          </div>
+        )}
+      </Loaded>
+    </Page>
+  );
+}

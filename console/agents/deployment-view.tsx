@@ -1,0 +1,221 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { path } from "../api/client.js";
+import { randomId } from "../api/random-id.js";
+import { useAction, useResource } from "../api/resource.js";
+import type { Deployed, Deployment, Providers } from "../api/shapes.js";
+import { useRoute } from "../shell/router.js";
+import { useSession } from "../shell/session.js";
+import { Copyable } from "../ui/copy.js";
+import { Dialog } from "../ui/dialog.js";
+import { Field, Form, type Values } from "../ui/form.js";
+import { Loaded, Problem } from "../ui/notices.js";
+import { Card, Page } from "../ui/page.js";
+
+const TOOL = { name: "find_order", executionType: "webhook", webhookUrl: "https://…" };
+const CONNECTION = { name: "crm", endpoint: "https://…/mcp", default_permission: "ask" };
+
+const listed = (items: unknown[] | undefined): string => (items?.length ? JSON.stringify(items, null, 2) : "");
+
+/** Over what is stored, so that settings with no field here are kept. */
+function edited({ deployment, channels }: Deployed, { text, number, json }: Values): object {
+  const agent = {
+    ...deployment.agent,
+    name: text("name"),
+    description: text("description"),
+    model: text("model"),
+    system_prompt: text("system_prompt"),
+    max_steps: number("max_steps"),
+    history_limit: number("history_limit"),
+    temperature: number("temperature"),
+  };
+  const tools = json("tools", "The list of tools") ?? [];
+  return { ...deployment, agent, tools, mcp_connections: json("mcp", "The list of MCP servers") ?? [], channels };
+}
+
+function ModelField({ model }: { model: string }): VNode {
+  const { providers, combos = [] } = useResource<Providers>("/providers").data ?? {};
+  const models = providers?.flatMap((provider) => provider.models.map(({ id }) => `${provider.id}/${id}`)) ?? [];
+  const hint =
+    providers?.length === 0
+      ? "This server has no models yet. Add one under providers in errand.yaml."
+      : "A provider's model, a combo, or auto to let the router choose.";
+  return (
+    <Field label="Model" hint={hint}>
+      <input name="model" list="models" defaultValue={model} required autocomplete="off" />
+      <datalist id="models">
+        {["auto", ...combos.map(({ id }) => id), ...models].map((name) => (
+          <option key={name} value={name} />
+        ))}
+      </datalist>
+    </Field>
+  );
+}
+
+function Fields({ deployment: { agent, tools, mcp_connections } }: { deployment: Deployment }): VNode {
+  return (
+    <>
+      <Card title="Agent">
+        <div class="stack">
+          <div class="fields">
+            <Field label="Name">
+              <input name="name" defaultValue={agent.name} required autocomplete="off" />
+            </Field>
+            <ModelField model={agent.model} />
+          </div>
+          <Field label="Description" hint="Callers read this on the agent's public card.">
+            <input name="description" defaultValue={agent.description} autocomplete="off" />
+          </Field>
+          <Field label="System prompt">
+            <textarea name="system_prompt" rows={7} defaultValue={agent.system_prompt} />
+          </Field>
+          <div class="fields">
+            <Field label="Most steps" hint="Model calls for one task">
+              <input
+                name="max_steps"
+                type="number"
+                min="1"
+                max="50"
+                placeholder="Default"
+                defaultValue={agent.max_steps?.toString()}
+              />
+            </Field>
+            <Field label="History" hint="Earlier messages that the model sees">
+              <input
+                name="history_limit"
+                type="number"
+                min="0"
+                placeholder="Default"
+                defaultValue={agent.history_limit?.toString()}
+              />
+            </Field>
+            <Field label="Temperature">
+              <input
+                name="temperature"
+                type="number"
+                min="0"
+                step="any"
+                placeholder="The model's own"
+                defaultValue={agent.temperature?.toString()}
+              />
+            </Field>
+          </div>
+        </div>
+      </Card>
+      <Card title="Tools">
+        <div class="stack">
+          <Field
+            label="Webhooks and agents"
+            hint="A JSON list. A tool of the type agent has an agentId in place of a URL."
+          >
+            <textarea
+              name="tools"
+              class="mono"
+              rows={3}
+              defaultValue={listed(tools)}
+              placeholder={JSON.stringify([TOOL])}
+            />
+          </Field>
+          <Field label="MCP servers" hint="A JSON list. Leave ******** as it is to keep a stored secret.">
+            <textarea
+              name="mcp"
+              class="mono"
+              rows={3}
+              defaultValue={listed(mcp_connections)}
+              placeholder={JSON.stringify([CONNECTION])}
+            />
+          </Field>
+        </div>
+      </Card>
+    </>
+  );
+}
+
+function Editor({ stored }: { stored: Deployed }): VNode {
+  const { client } = useSession();
+  const { go } = useRoute();
+  const action = useAction();
+  const [saved, setSaved] = useState<Deployed>();
+  const [deleting, setDeleting] = useState(false);
+  const { id, name } = stored.deployment.agent;
+  const show = ({ deployment }: Deployed): void => go(path`agents/${deployment.agent.id ?? ""}`);
+
+  async function save(values: Values): Promise<void> {
+    const result = await client.send<Deployed>("POST", "/developer/deployments", edited(stored, values));
+    if (result.webhook_secret || result.warnings?.length) setSaved(result);
+    else show(result);
+  }
+
+  return (
+    <>
+      <Form class="measure" action={action} onSubmit={save}>
+        <Fields deployment={stored.deployment} />
+        <Problem error={action.error} />
+        <div class="row">
+          <button type="submit" class="primary" aria-busy={action.busy}>
+            {id ? "Save" : "Create agent"}
+          </button>
+          <a class="button" href={id ? path`agents/${id}` : "agents"}>
+            Cancel
+          </a>
+          <span class="grow" />
+          {id && (
+            <button type="button" class="danger" onClick={() => setDeleting(true)}>
+              Delete
+            </button>
+          )}
+        </div>
+      </Form>
+      {saved && (
+        <Dialog title="The agent is saved" verb="Done" onClose={() => show(saved)}>
+          {saved.warnings?.map((warning) => (
+            <p key={warning} class="notice warn">
+              {warning}
+            </p>
+          ))}
+          {saved.webhook_secret && (
+            <>
+              <p>Calls to its webhook tools are signed with this secret. It is shown only now.</p>
+              <p class="secret">
+                <Copyable text={saved.webhook_secret} what="the secret" />
+              </p>
+            </>
+          )}
+        </Dialog>
+      )}
+      {deleting && id && (
+        <Dialog
+          title={`Delete ${name}?`}
+          verb="Delete agent"
+          dangerous
+          onSubmit={() => client.send("DELETE", path`/developer/deployments/${id}`).then(() => go("agents"))}
+          onClose={() => setDeleting(false)}
+        >
+          <p>Its URL stops working for good. To pause it, turn it off instead.</p>
+        </Dialog>
+      )}
+    </>
+  );
+}
+
+/** Edits an llm agent, or without an id creates one. */
+export function DeploymentView({ id }: { id: string | undefined }): VNode {
+  const stored = useResource<Deployed>(id && path`/developer/deployments/${id}`);
+  // One reference for the life of the form, so that a second try cannot make a second agent.
+  const [blank] = useState<Deployed>(() => ({
+    deployment: { external_ref: `console-${randomId()}`, agent: { name: "", model: "auto" } },
+    channels: [{ type: "a2a" }],
+  }));
+  if (id === undefined) {
+    return (
+      <Page title="New LLM agent" up={{ address: "agents", label: "Agents" }}>
+        <Editor stored={blank} />
+      </Page>
+    );
+  }
+  return (
+    <Page title="Edit agent" up={{ address: path`agents/${id}`, label: stored.data?.deployment.agent.name ?? "Agent" }}>
+      <Loaded of={stored}>{(data) => <Editor stored={data} />}</Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,70 @@
+export class ApiError extends Error {
+  constructor(
+    /** The HTTP status, or 0 if there was no answer. */
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+type Query = Record<string, string | number | readonly string[] | null | undefined>;
+
+/** Leaves out what is empty, and repeats the name of a list. */
+export function withQuery(path: string, query: Query): string {
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    [value ?? ""].flat().flatMap((one) => (one === "" ? [] : [[name, String(one)]])),
+  );
+  return pairs.length > 0 ? `${path}?${new URLSearchParams(pairs)}` : path;
+}
+
+/** A template whose values each stay inside one segment of a path. */
+export function path(texts: TemplateStringsArray, ...values: (string | number)[]): string {
+  return String.raw(texts, ...values.map((value) => encodeURIComponent(String(value).toWellFormed())));
+}
+
+interface Outgoing {
+  method: string;
+  body?: unknown;
+  headers?: Record<string, string>;
+  signal?: AbortSignal;
+}
+
+/** The server that this page came from, as one key reaches it. */
+export class Client {
+  constructor(
+    private readonly key: string | undefined,
+    private readonly onRefused: () => void = () => {},
+  ) {}
+
+  /** `address` begins at the server's root. Anything but success throws. */
+  async fetch(address: string, { method, body, headers, signal }: Outgoing): Promise<Response> {
+    const response = await fetch(new URL(`..${address}`, document.baseURI), {
+      method,
+      signal,
+      cache: "no-store",
+      headers: {
+        ...(this.key && { authorization: `Bearer ${this.key}` }),
+        ...(body !== undefined && { "content-type": "application/json" }),
+        ...headers,
+      },
+      body: JSON.stringify(body),
+    }).catch(() => {
+      throw new ApiError(0, "The server does not answer.");
+    });
+    if (response.ok) return response;
+    if (response.status === 401) this.onRefused();
+    // A proxy in between may answer with anything.
+    const refusal = await response.json().catch(() => undefined);
+    throw new ApiError(response.status, refusal?.error?.message ?? `The server answered ${response.status}.`);
+  }
+
+  async get<Result>(route: string, signal?: AbortSignal): Promise<Result> {
+    return (await this.fetch(`/api/v1${route}`, { method: "GET", signal })).json();
+  }
+
+  async send<Result>(method: "POST" | "PATCH" | "DELETE", route: string, body?: unknown): Promise<Result> {
+    const response = await this.fetch(`/api/v1${route}`, { method, body });
+    return response.status === 204 ? (undefined as Result) : response.json();
+  }
+}

@@ -1,0 +1,123 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { withQuery } from "../api/client.js";
+import { useResource } from "../api/resource.js";
+import type { AgentSummary, Key, Usage } from "../api/shapes.js";
+import { useSession } from "../shell/session.js";
+import { Copyable } from "../ui/copy.js";
+import { Dialog } from "../ui/dialog.js";
+import { count, dollars } from "../ui/format.js";
+import { Icon } from "../ui/icon.js";
+import { Ago, Empty, Loaded } from "../ui/notices.js";
+import { Page } from "../ui/page.js";
+import { type Column, Table } from "../ui/table.js";
+import { type CreatedKey, LimitsDialog, NewKeyDialog, RevokeDialog } from "./key-dialogs.js";
+
+function rateOf({ rateLimit }: Key): string {
+  if (rateLimit === null) return "Default";
+  return rateLimit === 0 ? "None" : `${count(rateLimit)} / min`;
+}
+
+export function KeysView(): VNode {
+  const { me } = useSession();
+  const list = useResource<{ keys: Key[] }>("/keys");
+  const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents ?? [];
+  const spending = useResource<Usage>("/usage?range=30d").data?.keys;
+  const [dialog, setDialog] = useState<"new" | { limits: Key } | { revoke: Key }>();
+  const [created, setCreated] = useState<CreatedKey>();
+  const close = (): void => {
+    setDialog(undefined);
+    list.reload();
+  };
+
+  function accessOf({ admin, agent }: Key): string {
+    if (admin) return "Admin";
+    return agent === null ? "Any agent" : `Only ${agents.find(({ id }) => id === agent)?.name ?? agent}`;
+  }
+
+  const columns: Column<Key>[] = [
+    {
+      title: "Key",
+      class: "grow",
+      cell: (key) => (
+        <>
+          <a class="clip strong" href={withQuery("tasks", { owner: key.id })} title="Its tasks">
+            {key.name}
+          </a>
+          <small class="clip">{accessOf(key)}</small>
+        </>
+      ),
+    },
+    { title: "Rate limit", class: "number wide", cell: rateOf },
+    {
+      title: "Spent in 30 days",
+      class: "number wide",
+      cell: ({ id, spendingCap }) => (
+        <>
+          {spending ? dollars(spending.find((key) => key.id === id)?.cost ?? 0) : "–"}
+          {spendingCap !== null && <span class="muted"> of {dollars(spendingCap)}</span>}
+        </>
+      ),
+    },
+    { title: "Created", class: "number wide muted", cell: ({ createdAt }) => <Ago time={createdAt} /> },
+    {
+      title: "Actions",
+      class: "number",
+      cell: (key) => (
+        <div class="row end">
+          <button type="button" aria-label={`Limits of ${key.name}`} onClick={() => setDialog({ limits: key })}>
+            Limits
+          </button>
+          <button
+            type="button"
+            class="danger"
+            aria-label={`Revoke ${key.name}`}
+            onClick={() => setDialog({ revoke: key })}
+          >
+            Revoke
+          </button>
+        </div>
+      ),
+    },
+  ];
+
+  const actions = (
+    <button type="button" class="primary" onClick={() => setDialog("new")}>
+      <Icon name="plus" /> New key
+    </button>
+  );
+  return (
+    <Page title="Keys" lead="Each key has its own tasks, limits and credits." actions={actions}>
+      <Loaded of={list}>
+        {({ keys }) => (
+          <div class="card">
+            {keys.length > 0 ? (
+              <Table rows={keys} keyOf={({ id }) => id} columns={columns} />
+            ) : (
+              <Empty title="No keys yet">
+                {me.open
+                  ? "Anyone on this machine can call this server, and no one else. Create a key to serve others."
+                  : "Create one for each caller, so that none of them needs the admin key."}
+              </Empty>
+            )}
+          </div>
+        )}
+      </Loaded>
+      {dialog === "new" && <NewKeyDialog agents={agents} onCreated={setCreated} onClose={close} />}
+      {typeof dialog === "object" &&
+        ("limits" in dialog ? (
+          <LimitsDialog of={dialog.limits} onClose={close} />
+        ) : (
+          <RevokeDialog of={dialog.revoke} onClose={close} />
+        ))}
+      {created && !dialog && (
+        <Dialog title={`The key of ${created.name}`} verb="Done" onClose={() => setCreated(undefined)}>
+          <p>Copy it now. Errand keeps only a hash, and cannot show it again.</p>
+          <p class="secret">
+            <Copyable text={created.key} what="the key" />
+          </p>
+        </Dialog>
+      )}
+    </Page>
+  );
+}

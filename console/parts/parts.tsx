@@ -1,0 +1,59 @@
+import type { VNode } from "preact";
+import type { ShownPart } from "../api/shapes.js";
+import { count } from "../ui/format.js";
+import { Diff } from "./diff.js";
+import { FilePart } from "./file.js";
+import { Json } from "./json.js";
+import { Markdown } from "./markdown.js";
+
+/** A stream may have left any number of them. */
+const MOST_PARTS = 200;
+/** Longer text is shown as it is, since laying it out would freeze the page. */
+const MOST_FORMATTED = 200_000;
+
+/** Chunks of one text come as parts of their own, and may break anywhere. */
+export function joinChunks(parts: readonly ShownPart[]): ShownPart[] {
+  const joined: ShownPart[] = [];
+  for (const part of parts) {
+    const last = joined.at(-1);
+    const alike = last?.mediaType === part.mediaType && last?.filename === part.filename;
+    if (last?.text === undefined || part.text === undefined || !alike) {
+      joined.push(part);
+      continue;
+    }
+    const whole = (last.clipped ?? last.text.length) + (part.clipped ?? part.text.length);
+    const text = last.text + part.text;
+    joined[joined.length - 1] = { ...last, text, clipped: whole > text.length ? whole : undefined };
+  }
+  return joined;
+}
+
+function Text({ part, verbatim }: { part: ShownPart; verbatim: boolean }): VNode {
+  const { text = "", filename } = part;
+  const type = part.mediaType?.split(";")[0] ?? "text/markdown";
+  if (verbatim || text.length > MOST_FORMATTED || type === "text/plain") return <p class="verbatim">{text}</p>;
+  if (/diff|patch/.test(type) || /\.(diff|patch)$/.test(filename ?? "") || text.startsWith("diff --git ")) {
+    return <Diff text={text} />;
+  }
+  return type === "text/markdown" ? <Markdown text={text} /> : <pre class="code">{text}</pre>;
+}
+
+function Content({ part, verbatim }: { part: ShownPart; verbatim: boolean }): VNode {
+  if (part.text !== undefined) return <Text part={part} verbatim={verbatim} />;
+  return part.data === undefined ? <FilePart part={part} /> : <Json value={part.data} />;
+}
+
+/** With `verbatim`, text is shown exactly as it was written. */
+export function Parts({ parts, verbatim = false }: { parts: readonly ShownPart[]; verbatim?: boolean }): VNode {
+  return (
+    <div class="parts">
+      {parts.slice(0, MOST_PARTS).map((part, index) => (
+        <div key={index}>
+          <Content part={part} verbatim={verbatim} />
+          {part.clipped !== undefined && <small>Too large to show in full. The task's JSON has all of it.</small>}
+        </div>
+      ))}
+      {parts.length > MOST_PARTS && <small>The task's JSON has {count(parts.length - MOST_PARTS)} more parts.</small>}
+    </div>
+  );
+}

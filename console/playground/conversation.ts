@@ -1,0 +1,154 @@
+import { EventSourceParserStream } from "eventsource-parser/stream";
+import { isParked, isRunning } from "../../src/protocol/states.js";
+import type { Part, StreamResponse } from "../../src/protocol/types.js";
+import { ApiError, type Client, path } from "../api/client.js";
+import { randomId } from "../api/random-id.js";
+import { Turn } from "./turn.js";
+
+const MOST_FRAMES = 300;
+const RECONNECT_MS = 1000;
+const MOST_RECONNECTS = 30;
+
+export interface Frame {
+  number: number;
+  outgoing: boolean;
+  label: string;
+  /** The SSE id. */
+  id?: string;
+  /** Since the message was sent. */
+  ms: number;
+  json: unknown;
+}
+
+interface Reply {
+  result?: StreamResponse;
+  error?: { message: string };
+}
+
+/** A context with one agent, over A2A v1.0 JSON-RPC, as any client would hold it. */
+export class Conversation {
+  readonly turns: Turn[] = [];
+  /** The newest ones. */
+  readonly frames: Frame[] = [];
+  busy = false;
+  readonly #left = new AbortController();
+  #requests = 0;
+  #began = 0;
+  #lastEventId: string | undefined;
+
+  constructor(
+    private readonly client: Client,
+    private readonly agent: { id: string; extensions: string[] },
+    private readonly onChange: () => void,
+  ) {}
+
+  /** The task whose question the next message answers. */
+  get asking(): string | undefined {
+    const { status, taskId } = this.turns.at(-1) ?? {};
+    return status && isParked(status.state) ? taskId : undefined;
+  }
+
+  /** Resolves once the agent has taken the message, and rejects if it has not. The reply then streams in. */
+  send(parts: Part[], skill: string): Promise<void> {
+    const contextId = this.turns.at(-1)?.contextId;
+    const turn = new Turn({ messageId: randomId(), role: "ROLE_USER", parts, contextId, taskId: this.asking });
+    this.busy = true;
+    this.#began = performance.now();
+    return new Promise((taken, refused) => {
+      const add = (event: StreamResponse): void => {
+        if (this.turns.at(-1) !== turn) this.turns.push(turn);
+        turn.add(event);
+        taken();
+      };
+      void this.#follow(turn, { message: turn.sent, ...(!turn.sent.taskId && { metadata: { skill } }) }, add)
+        .catch((error: Error) => {
+          turn.error = error;
+          refused(error);
+        })
+        .finally(() => {
+          this.busy = false;
+          this.onChange();
+        });
+    });
+  }
+
+  async cancel(): Promise<void> {
+    const turn = this.turns.at(-1);
+    await this.#call("CancelTask", { id: turn?.taskId }, (task) => {
+      // A stream that is open tells of it, after the chunks that came before.
+      if (!this.busy) turn?.add({ task } as unknown as StreamResponse);
+    });
+  }
+
+  /** Stops listening. A task that is running goes on. */
+  leave(): void {
+    this.#left.abort();
+  }
+
+  /** If the stream breaks while the task runs, takes it up again after the last event that came. */
+  async #follow(turn: Turn, params: object, add: (event: StreamResponse) => void): Promise<void> {
+    const running = (): boolean => turn.status !== undefined && isRunning(turn.status.state);
+    const untilAnswered = (event: StreamResponse): boolean => {
+      add(event);
+      // A subscription goes on past a question, where a send ends there.
+      return "statusUpdate" in event && !running();
+    };
+    for (let tries = 0; ; tries++) {
+      try {
+        if (tries === 0) await this.#call("SendStreamingMessage", params, untilAnswered);
+        else await this.#call("SubscribeToTask", { id: turn.taskId }, untilAnswered, this.#lastEventId);
+        if (turn.direct || (turn.status && !running())) return;
+        throw new ApiError(0, "The stream ended before the task did.");
+      } catch (error) {
+        const final = error instanceof ApiError && error.status >= 400 && error.status < 500;
+        if (final || !running() || tries === MOST_RECONNECTS || this.#left.signal.aborted) throw error;
+        await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+      }
+    }
+  }
+
+  /** `take` gets each result, and returns true when it wants no more. */
+  async #call(
+    method: string,
+    params: object,
+    take: (result: StreamResponse) => unknown,
+    after?: string,
+  ): Promise<void> {
+    const body = { jsonrpc: "2.0", id: ++this.#requests, method, params };
+    this.#record({ outgoing: true, label: method, json: body });
+    const { id, extensions } = this.agent;
+    const headers = {
+      "a2a-version": "1.0",
+      ...(extensions.length > 0 && { "a2a-extensions": extensions.join() }),
+      ...(after && { "last-event-id": after }),
+    };
+    const address = id === "host" ? "/a2a" : path`/a2a/${id}`;
+    const response = await this.client.fetch(address, { method: "POST", body, headers, signal: this.#left.signal });
+
+    const receive = (reply: Reply, eventId?: string): unknown => {
+      const [label = "error"] = method === "CancelTask" && reply.result ? ["task"] : Object.keys(reply.result ?? {});
+      this.#record({ outgoing: false, label, id: eventId, json: reply });
+      if (!reply.result) throw new Error(reply.error?.message);
+      this.#lastEventId = eventId ?? this.#lastEventId;
+      return take(reply.result);
+    };
+    if (!response.body || !response.headers.get("content-type")?.includes("event-stream")) {
+      receive(await response.json());
+      return;
+    }
+    const events = response.body
+      .pipeThrough(new TextDecoderStream())
+      .pipeThrough(new EventSourceParserStream())
+      .getReader();
+    for (let next = await events.read(); !next.done; next = await events.read()) {
+      if (receive(JSON.parse(next.value.data), next.value.id)) return events.cancel();
+    }
+  }
+
+  #record(frame: Omit<Frame, "number" | "ms">): void {
+    const number = (this.frames.at(-1)?.number ?? 0) + 1;
+    this.frames.push({ ...frame, number, ms: performance.now() - this.#began });
+    if (this.frames.length > MOST_FRAMES) this.frames.shift();
+    this.onChange();
+  }
+}

@@ -1,0 +1,81 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { textOf } from "../../src/protocol/parts.js";
+import { isRunning } from "../../src/protocol/states.js";
+import { path } from "../api/client.js";
+import { Json } from "../parts/json.js";
+import { joinChunks, Parts } from "../parts/parts.js";
+import { duration } from "../ui/format.js";
+import { Problem, StateBadge } from "../ui/notices.js";
+import type { Frame } from "./conversation.js";
+import type { Turn } from "./turn.js";
+
+const NEAR_END_PX = 40;
+
+/** Stays at its end as it grows, unless the reader has scrolled away. */
+export function Follower({ label, children }: { label: string; children: ComponentChildren }): VNode {
+  const box = useRef<HTMLDivElement>(null);
+  const following = useRef(true);
+  useLayoutEffect(() => {
+    if (following.current) box.current?.scrollTo(0, box.current.scrollHeight);
+  });
+  return (
+    <section
+      ref={box}
+      class="follower"
+      aria-label={label}
+      onScroll={({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) => {
+        following.current = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
+      }}
+    >
+      {children}
+    </section>
+  );
+}
+
+export function TurnView({ turn }: { turn: Turn }): VNode {
+  const { sent, artifacts, status, direct, error, taskId } = turn;
+  const running = status !== undefined && isRunning(status.state);
+  const said = direct ?? status?.message?.parts;
+  return (
+    <>
+      <div class="sent">
+        <Parts parts={sent.parts} verbatim />
+      </div>
+      <div class="received stack tight">
+        {[...artifacts.values()].map(({ artifactId, name, parts }) => (
+          <div key={artifactId}>
+            {name && name !== "reply" && <small>{name}</small>}
+            <Parts parts={joinChunks(parts)} />
+          </div>
+        ))}
+        {said && !running && <Parts parts={said} />}
+        <Problem error={error} />
+        {status && (
+          <div class="row" role="status">
+            <StateBadge state={status.state} />
+            {running && <small class="clip">{textOf(said ?? [])}</small>}
+            {/* A new tab keeps the conversation, and with an opener it inherits the key. */}
+            <a href={path`tasks/${taskId ?? ""}`} target="_blank" rel="noopener opener">
+              <small>Timeline</small>
+            </a>
+          </div>
+        )}
+      </div>
+    </>
+  );
+}
+
+export function FrameView({ frame: { outgoing, label, id, ms, json } }: { frame: Frame }): VNode {
+  const [open, setOpen] = useState(false);
+  return (
+    <details class="frame" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        <span class={outgoing ? "way out" : "way"}>{outgoing ? "sent" : id ? `#${id}` : "got"}</span>
+        <code class="clip grow">{label}</code>
+        <small>{duration(Math.round(ms))}</small>
+      </summary>
+      {open && <Json value={json} />}
+    </details>
+  );
+}

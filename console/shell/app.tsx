@@ -1,0 +1,122 @@
+import type { VNode } from "preact";
+import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
+import { AgentView } from "../agents/agent-view.js";
+import { AgentsView } from "../agents/agents-view.js";
+import { DeploymentView } from "../agents/deployment-view.js";
+import mark from "../icon.svg";
+import { AccountView } from "../keys/account-view.js";
+import { CreditsView } from "../keys/credits-view.js";
+import { KeysView } from "../keys/keys-view.js";
+import { OverviewView } from "../overview/overview-view.js";
+import { PlaygroundView } from "../playground/playground-view.js";
+import { TaskView } from "../tasks/task-view.js";
+import { TasksView } from "../tasks/tasks-view.js";
+import { Icon } from "../ui/icon.js";
+import { Empty, Problem } from "../ui/notices.js";
+import { Page } from "../ui/page.js";
+import { RouteContext, useAddress, useRoute } from "./router.js";
+import { SessionContext, useSession, useStanding } from "./session.js";
+import { SignIn } from "./sign-in.js";
+import { ThemeButton } from "./theme.js";
+
+const SECTIONS = [
+  { address: "./", icon: "overview", label: "Overview" },
+  { address: "agents", icon: "agents", label: "Agents" },
+  { address: "tasks", icon: "tasks", label: "Tasks" },
+  { address: "playground", icon: "playground", label: "Playground" },
+  { address: "keys", icon: "keys", label: "Keys" },
+  { address: "credits", icon: "credits", label: "Credits" },
+] as const;
+
+function View({ segments: [section, id, action] }: { segments: string[] }): VNode {
+  const [error] = useErrorBoundary();
+  if (error) return <Problem error={new Error(`This view could not be drawn: ${error.message}`)} />;
+  switch ([section, id && ":id", action].filter(Boolean).join("/")) {
+    case "":
+      return <OverviewView />;
+    case "agents":
+      return <AgentsView />;
+    case "agents/:id":
+      return <AgentView id={id as string} />;
+    case "agents/:id/edit":
+    case "new-agent":
+      return <DeploymentView id={id} />;
+    case "tasks":
+      return <TasksView />;
+    case "tasks/:id":
+      return <TaskView id={id as string} />;
+    case "playground":
+      return <PlaygroundView />;
+    case "keys":
+      return <KeysView />;
+    case "credits":
+      return <CreditsView />;
+    case "credits/:id":
+      return <AccountView account={id as string} />;
+    default:
+      return (
+        <Page title="Not found">
+          <Empty title="There is no such page">
+            Go to the <a href="./">overview</a>.
+          </Empty>
+        </Page>
+      );
+  }
+}
+
+function Shell(): VNode {
+  const { me, signOut } = useSession();
+  const { segments } = useRoute();
+  const main = useRef<HTMLElement>(null);
+  const place = segments.join("/");
+  const section = segments[0] === "new-agent" ? "agents" : (segments[0] ?? "./");
+  // As a page load would, so that the keyboard and a screen reader begin at the new view.
+  useEffect(() => {
+    if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
+  }, [place]);
+
+  return (
+    <div class="shell">
+      <header class="sidebar">
+        <a class="brand" href="./">
+          <img src={mark} alt="" width="24" height="24" />
+          Errand
+        </a>
+        <nav aria-label="Sections">
+          {SECTIONS.map(({ address, icon, label }) => (
+            <a key={address} href={address} aria-current={address === section ? "page" : undefined}>
+              <Icon name={icon} />
+              {label}
+            </a>
+          ))}
+        </nav>
+        <div class="who">
+          <span class="clip muted">{me.open ? "Open server" : me.name}</span>
+          <ThemeButton />
+          {!me.open && (
+            <button type="button" class="quiet square" aria-label="Sign out" title="Sign out" onClick={signOut}>
+              <Icon name="leave" />
+            </button>
+          )}
+        </div>
+      </header>
+      <main ref={main} tabIndex={-1}>
+        <View key={place} segments={segments} />
+      </main>
+    </div>
+  );
+}
+
+export function App(): VNode | null {
+  const route = useAddress();
+  const [standing, door] = useStanding();
+  if (!standing) return null;
+  if (!standing.session) return <SignIn door={door} problem={standing.problem} />;
+  return (
+    <SessionContext value={{ ...standing.session, ...door }}>
+      <RouteContext value={route}>
+        <Shell />
+      </RouteContext>
+    </SessionContext>
+  );
+}

@@ -1,0 +1,50 @@
+import { createContext } from "preact";
+import { useContext, useEffect, useState } from "preact/hooks";
+import { withQuery } from "../api/client.js";
+
+export interface Route {
+  /** The path below /console/. */
+  segments: string[];
+  query: URLSearchParams;
+  go(address: string): void;
+  /** Changes some of the query, in place of the present entry of the history. */
+  refine(change: Record<string, string | undefined>): void;
+}
+
+export const RouteContext = createContext<Route | undefined>(undefined);
+
+export const useRoute = (): Route => useContext(RouteContext) as Route;
+
+/** Follows the address bar, and keeps clicks on the console's own links from loading the page again. */
+export function useAddress(): Route {
+  const [href, setHref] = useState(location.href);
+
+  function go(address: string): void {
+    history.pushState(null, "", new URL(address, document.baseURI));
+    setHref(location.href);
+    scrollTo(0, 0);
+  }
+
+  useEffect(() => {
+    addEventListener("popstate", () => setHref(location.href));
+    addEventListener("click", (event) => {
+      const link = (event.target as Element).closest("a");
+      const modified = event.metaKey || event.ctrlKey || event.shiftKey || event.altKey;
+      if (!link?.href.startsWith(document.baseURI) || link.target || modified) return;
+      event.preventDefault();
+      go(link.href);
+    });
+  }, []);
+
+  const { pathname, searchParams } = new URL(href);
+  const below = pathname.slice(new URL(document.baseURI).pathname.length);
+  return {
+    segments: below.split("/").filter(Boolean).map(decodeURIComponent),
+    query: searchParams,
+    go,
+    refine(change) {
+      history.replaceState(null, "", withQuery(pathname, { ...Object.fromEntries(searchParams), ...change }));
+      setHref(location.href);
+    },
+  };
+}

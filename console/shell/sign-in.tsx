@@ -1,0 +1,39 @@
+import type { VNode } from "preact";
+import { useAction } from "../api/resource.js";
+import mark from "../icon.svg";
+import { Field, Form } from "../ui/form.js";
+import { Problem } from "../ui/notices.js";
+import type { Door } from "./session.js";
+import { ThemeButton } from "./theme.js";
+
+export function SignIn({ door, problem }: { door: Door; problem: Error | undefined }): VNode {
+  const action = useAction();
+  return (
+    <main class="sign-in">
+      <ThemeButton />
+      <Form class="card padded" action={action} onSubmit={({ text }) => door.signIn(text("key"))}>
+        <img src={mark} alt="" width="36" height="36" />
+        <h1>Sign in to Errand</h1>
+        <Field label="Admin key" hint="It is kept in this tab only.">
+          <input
+            name="key"
+            type="password"
+            autocomplete="current-password"
+            placeholder="sk_live_…"
+            required
+            autofocus
+          />
+        </Field>
+        <Problem error={action.error ?? problem} />
+        <button type="submit" class="primary" aria-busy={action.busy}>
+          Sign in
+        </button>
+      </Form>
+      <p class="muted">
+        No key yet? On the server, run
+        <br />
+        <code>errand keys create NAME --admin</code>
+      </p>
+    </main>
+  );
+}

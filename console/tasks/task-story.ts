@@ -1,0 +1,96 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { hasEnded } from "../../src/protocol/states.js";
+import { type Client, path, withQuery } from "../api/client.js";
+import { type Resource, usePolled } from "../api/resource.js";
+import type { Delivery, ModelCall, TaskDetail, TaskPage, TimelineItem, TimelinePage } from "../api/shapes.js";
+import { useSession } from "../shell/session.js";
+
+const EVERY_MS = 1000;
+/** How many more items of a long timeline are loaded at each request of the reader. */
+const BATCH = 200;
+
+/** All that is known of one task. */
+export interface Story {
+  detail: TaskDetail;
+  timeline: TimelinePage;
+  children: TaskPage;
+  deliveries: Delivery[];
+  calls: ModelCall[];
+}
+
+/** A run of chunks may go on from one page into the next. */
+function extend(known: readonly TimelineItem[], added: readonly TimelineItem[]): TimelineItem[] {
+  const last = known.at(-1);
+  const [first, ...rest] = added;
+  if (
+    last?.type !== "artifact" ||
+    first?.type !== "artifact" ||
+    !first.append ||
+    first.artifactId !== last.artifactId
+  ) {
+    return [...known, ...added];
+  }
+  const excerpt = (last.excerpt + first.excerpt).slice(0, 240);
+  return [...known.slice(0, -1), { ...last, chunks: last.chunks + first.chunks, excerpt }, ...rest];
+}
+
+async function catchUp(
+  client: Client,
+  id: string,
+  known: Story | undefined,
+  wanted: number,
+  signal: AbortSignal,
+): Promise<Story> {
+  const get = <Result>(route: string): Promise<Result> => client.get<Result>(route, signal);
+  let timeline = known?.timeline ?? { items: [], lastSeq: 0, more: true };
+  let grown = false;
+  do {
+    // With enough items already, this only asks whether the log goes on.
+    const full = timeline.items.length >= wanted;
+    const query = { after: timeline.lastSeq, pageSize: full ? 1 : Math.min(BATCH, wanted - timeline.items.length) };
+    const page = await get<TimelinePage>(withQuery(path`/tasks/${id}/timeline`, query));
+    grown ||= page.items.length > 0;
+    timeline = full
+      ? { ...timeline, more: page.items.length > 0 }
+      : { ...page, items: extend(timeline.items, page.items) };
+  } while (timeline.more && timeline.items.length < wanted);
+
+  const [detail, children, { deliveries }, { calls }] = await Promise.all([
+    // The whole output comes with this one, so it is asked for only when there is something new.
+    known && !grown ? known.detail : get<TaskDetail>(path`/tasks/${id}`),
+    get<TaskPage>(withQuery("/tasks", { parent: id })),
+    get<{ deliveries: Delivery[] }>(withQuery("/deliveries", { taskId: id, pageSize: 200 })),
+    get<{ calls: ModelCall[] }>(withQuery("/usage/calls", { taskId: id })),
+  ]);
+  return { detail, timeline, children, deliveries, calls };
+}
+
+function isOver({ detail, timeline, deliveries, children }: Story): boolean {
+  return (
+    [detail, ...children.tasks].every(({ state }) => hasEnded(state)) &&
+    (timeline.more || timeline.lastSeq >= detail.seq) &&
+    deliveries.every(({ state }) => state !== "pending")
+  );
+}
+
+/** Follows a task until nothing more can happen to it. */
+export function useStory(id: string): Resource<Story> & { showMore(): void } {
+  const { client } = useSession();
+  const [wanted, setWanted] = useState(BATCH);
+  const [following, setFollowing] = useState(true);
+  const known = useRef<Story | undefined>(undefined);
+  const story = usePolled(
+    id,
+    (signal) => catchUp(client, id, known.current, wanted, signal),
+    following ? EVERY_MS : undefined,
+  );
+  known.current = story.data;
+  useEffect(() => story.data && setFollowing(!isOver(story.data)), [story.data]);
+  return {
+    ...story,
+    showMore() {
+      setWanted(wanted + BATCH);
+      story.reload();
+    },
+  };
+}

@@ -1,0 +1,174 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { hasEnded, isParked } from "../../src/protocol/states.js";
+import type { Artifact, Message } from "../../src/protocol/types.js";
+import { path, withQuery } from "../api/client.js";
+import { useAction, useResource } from "../api/resource.js";
+import type { AgentSummary, TaskDetail } from "../api/shapes.js";
+import { saveFile } from "../parts/file.js";
+import { Json } from "../parts/json.js";
+import { joinChunks, Parts } from "../parts/parts.js";
+import { useSession } from "../shell/session.js";
+import { Copyable } from "../ui/copy.js";
+import { Dialog } from "../ui/dialog.js";
+import { Segments } from "../ui/form.js";
+import { bytes, count, dollars, duration, moment, plural } from "../ui/format.js";
+import { Icon } from "../ui/icon.js";
+import { Loaded, Problem, STATE_TONES, StateBadge } from "../ui/notices.js";
+import { Card, Facts, Page } from "../ui/page.js";
+import { Question } from "./question.js";
+import { type Story, useStory } from "./task-story.js";
+import { ageOf } from "./tasks-view.js";
+import { Timeline } from "./timeline.js";
+
+const MOST_ARTIFACTS = 50;
+const FORMS = [
+  ["formatted", "Formatted"],
+  ["source", "Source"],
+] as const;
+
+function ArtifactCard({ artifact: { name, description, parts } }: { artifact: Artifact }): VNode {
+  const [form, setForm] = useState<"formatted" | "source">("formatted");
+  const hasText = parts.some(({ text }) => text !== undefined);
+  return (
+    <Card
+      title={name === "reply" ? "Reply" : (name ?? "Artifact")}
+      aside={hasText && <Segments label="Form" value={form} options={FORMS} onChange={setForm} />}
+    >
+      {description && <p class="muted">{description}</p>}
+      <Parts parts={joinChunks(parts)} verbatim={form === "source"} />
+    </Card>
+  );
+}
+
+function Ending({ detail, message }: { detail: TaskDetail; message: Message }): VNode {
+  const tone = STATE_TONES[detail.state];
+  const title = tone === "good" ? "Final message" : tone === "bad" ? "Why it did not succeed" : "Why it was canceled";
+  return (
+    <section class={`callout ${tone}`} aria-label={title}>
+      <h2>{title}</h2>
+      <Parts parts={message.parts} verbatim={tone !== "good"} />
+    </section>
+  );
+}
+
+function Details({ story: { detail, calls } }: { story: Story }): VNode {
+  const { id, agent, skill, owner, contextId, parent, origin, crashes, outputBytes, createdAt, task } = detail;
+  const name = useResource<AgentSummary>(path`/agents/${agent}`).data?.name ?? agent;
+  const sum = (of: "cost" | "inputTokens" | "outputTokens"): number =>
+    calls.reduce((total, call) => total + (call[of] ?? 0), 0);
+  const unpriced = calls.filter(({ cost, outcome }) => cost === null && outcome === "ok").length;
+  const trace = origin.traceparent?.split("-")[1];
+  return (
+    <div class="stack">
+      <Card title="Details">
+        <Facts
+          facts={{
+            Agent: <a href={path`agents/${agent}`}>{name}</a>,
+            Skill: <a href={withQuery("tasks", { agent, skill })}>{skill}</a>,
+            Key: <a href={withQuery("tasks", { owner: owner.id })}>{owner.name}</a>,
+            Account: origin.account,
+            Started: moment(createdAt),
+            Duration: duration(ageOf(detail)),
+            Cost:
+              calls.length > 0 && dollars(sum("cost")) + (unpriced ? ` and ${plural(unpriced, "unpriced call")}` : ""),
+            Tokens: calls.length > 0 && `${count(sum("inputTokens"))} in, ${count(sum("outputTokens"))} out`,
+            Output: outputBytes > 0 && bytes(outputBytes),
+            Crashes: crashes,
+            Dialect: origin.dialect,
+            Context: <a href={withQuery("tasks", { contextId })}>All of its tasks</a>,
+            Parent: parent && <a href={path`tasks/${parent}`}>The task that called it</a>,
+            Id: <Copyable text={id} what="the id" />,
+            Trace: trace && <Copyable text={trace} what="the trace id" />,
+          }}
+        />
+      </Card>
+      {task.metadata && (
+        <details class="card">
+          <summary>Metadata</summary>
+          <div class="padded">
+            <Json value={task.metadata} />
+          </div>
+        </details>
+      )}
+    </div>
+  );
+}
+
+export function TaskView({ id }: { id: string }): VNode {
+  const { client } = useSession();
+  const story = useStory(id);
+  const download = useAction();
+  const [canceling, setCanceling] = useState(false);
+  const detail = story.data?.detail;
+
+  async function save(): Promise<void> {
+    const response = await client.fetch(path`/api/v1/tasks/${id}?whole=true`, { method: "GET" });
+    saveFile(`${id}.json`, await response.blob());
+  }
+
+  const actions = detail && (
+    <>
+      <button type="button" aria-busy={download.busy} onClick={() => download.run(save)}>
+        <Icon name="download" /> JSON
+      </button>
+      {!hasEnded(detail.state) && (
+        <button type="button" class="danger" onClick={() => setCanceling(true)}>
+          Cancel task
+        </button>
+      )}
+    </>
+  );
+  return (
+    <Page
+      title={detail?.preview?.trim() || "Task"}
+      up={{ address: "tasks", label: "Tasks" }}
+      badge={detail && <StateBadge state={detail.state} />}
+      actions={actions}
+    >
+      <Problem error={download.error} />
+      <Loaded of={story}>
+        {(data) => {
+          const { status, artifacts = [], history } = data.detail.task;
+          const request = history?.[0]?.parts ?? [];
+          // The title says it all, unless there is more to the request than a short line.
+          const said = request.length === 1 && /^.{0,60}$/.test(request[0]?.text ?? "\n");
+          return (
+            <div class="with-aside">
+              <div class="stack">
+                {isParked(status.state) && (
+                  <Question key={status.timestamp} detail={data.detail} onAnswered={story.reload} />
+                )}
+                {hasEnded(status.state) && status.message && <Ending detail={data.detail} message={status.message} />}
+                {!said && (
+                  <Card title="Request">
+                    <Parts parts={request} verbatim />
+                  </Card>
+                )}
+                <Timeline story={data} reload={story.reload} showMore={story.showMore} />
+                {artifacts.slice(0, MOST_ARTIFACTS).map((artifact) => (
+                  <ArtifactCard key={artifact.artifactId} artifact={artifact} />
+                ))}
+                {artifacts.length > MOST_ARTIFACTS && (
+                  <small>The task's JSON has {plural(artifacts.length - MOST_ARTIFACTS, "more artifact")}.</small>
+                )}
+              </div>
+              <Details story={data} />
+            </div>
+          );
+        }}
+      </Loaded>
+      {canceling && (
+        <Dialog
+          title="Cancel this task?"
+          verb="Cancel task"
+          dangerous
+          onSubmit={() => client.send("POST", path`/tasks/${id}/cancel`).finally(story.reload)}
+          onClose={() => setCanceling(false)}
+        >
+          <p>Its work stops, and so does that of its child tasks. What it has written is kept.</p>
+        </Dialog>
+      )}
+    </Page>
+  );
+}

@@ -1,0 +1,43 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { useAction } from "../api/resource.js";
+import { Form, type Values } from "./form.js";
+import { Problem } from "./notices.js";
+
+interface DialogProps {
+  title: string;
+  /** The label of the button that does it. */
+  verb: string;
+  dangerous?: boolean;
+  /** Without this, the dialog only tells, and has one button. */
+  onSubmit?(values: Values): Promise<unknown>;
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** Open for as long as it is drawn. It closes itself once `onSubmit` has succeeded. */
+export function Dialog({ title, verb, dangerous, onSubmit, onClose, children }: DialogProps): VNode {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const action = useAction();
+  const close = (): void => dialog.current?.close();
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  return (
+    <dialog ref={dialog} aria-label={title} onClose={onClose}>
+      <Form action={action} onSubmit={(values) => Promise.resolve(onSubmit?.(values)).then(close)}>
+        <h2>{title}</h2>
+        {children}
+        <Problem error={action.error} />
+        <footer class="row end">
+          {onSubmit && (
+            <button type="button" onClick={close}>
+              Back
+            </button>
+          )}
+          <button type="submit" class={dangerous ? "primary danger" : "primary"} aria-busy={action.busy}>
+            {verb}
+          </button>
+        </footer>
+      </Form>
+    </dialog>
+  );
+}

@@ -1,0 +1,84 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useEffect } from "preact/hooks";
+
+interface PageProps {
+  title: string;
+  /** The view above this one. */
+  up?: { address: string; label: string };
+  badge?: ComponentChildren;
+  lead?: ComponentChildren;
+  actions?: ComponentChildren;
+  children: ComponentChildren;
+}
+
+export function Page({ title, up, badge, lead, actions, children }: PageProps): VNode {
+  useEffect(() => {
+    document.title = `${title} · Errand`;
+  }, [title]);
+  return (
+    <>
+      <header class="page-head">
+        <div class="page-title">
+          {up && (
+            <a class="up" href={up.address}>
+              {up.label}
+            </a>
+          )}
+          <div class="row">
+            <h1 class="clip">{title}</h1>
+            {badge}
+          </div>
+          {lead && <p class="muted">{lead}</p>}
+        </div>
+        {actions && <div class="row wrap">{actions}</div>}
+      </header>
+      {children}
+    </>
+  );
+}
+
+interface CardProps {
+  title: string;
+  aside?: ComponentChildren;
+  /** For a table or a list, which reaches the card's edges. */
+  flush?: boolean;
+  children: ComponentChildren;
+}
+
+export function Card({ title, aside, flush, children }: CardProps): VNode {
+  return (
+    <section class="card" aria-label={title}>
+      <header>
+        <h2 class="clip">{title}</h2>
+        {aside}
+      </header>
+      <div class={flush ? "flush" : "padded"}>{children}</div>
+    </section>
+  );
+}
+
+/** A fact with no value is left out. */
+export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): VNode {
+  return (
+    <dl class="facts">
+      {Object.entries(facts)
+        .filter(([, value]) => value)
+        .map(([name, value]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+    </dl>
+  );
+}
+
+export function Figure({ label, value, note }: { label: string; value: string; note?: ComponentChildren }): VNode {
+  return (
+    <div class="figure">
+      <dt>{label}</dt>
+      <dd>{value}</dd>
+      {note && <dd class="muted">{note}</dd>}
+    </div>
+  );
+}

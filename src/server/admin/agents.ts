@@ -1,0 +1,84 @@
+import type { FastifyInstance, FastifyRequest } from "fastify";
+import type { ZodTypeProvider } from "fastify-type-provider-zod";
+import { z } from "zod";
+import { agentUrl, cardUrl } from "../../agents/agent.js";
+import type { RegisteredAgent } from "../../agents/registry.js";
+import { A2AError } from "../../protocol/errors.js";
+import type { ServerContext } from "../context.js";
+import { baseUrlOf } from "../http-call.js";
+import { type AgentDetail, type AgentSummary, agentDetail, agentSummary } from "./agent-shapes.js";
+
+const tags = ["agents"];
+const params = z.object({ id: z.string().describe("The host's own agent is `host`") });
+
+function summarize({ agent, record, enabled, review }: RegisteredAgent, baseUrl: string): AgentSummary {
+  const { id, kind, name, description, skills, defaultSkill = null, pricing = null } = agent;
+  return {
+    id,
+    kind,
+    name,
+    description,
+    url: agentUrl(baseUrl, id),
+    cardUrl: cardUrl(baseUrl, id),
+    source: record ? "api" : "config",
+    enabled,
+    review,
+    skills: [...skills.keys()],
+    defaultSkill,
+    pricing,
+  };
+}
+
+export function agentRoutes(scope: FastifyInstance, context: ServerContext): void {
+  const { registry, cards } = context;
+  const app = scope.withTypeProvider<ZodTypeProvider>();
+
+  function describe(request: FastifyRequest, id: string): AgentDetail {
+    const found = registry.find(id);
+    if (!found) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
+    const baseUrl = baseUrlOf(context, request);
+    return { ...summarize(found, baseUrl), card: cards.card(found.agent, baseUrl, { extended: true }) };
+  }
+
+  app.get(
+    "/agents",
+    {
+      schema: {
+        tags,
+        summary: "List every agent, whether it can be called or not",
+        response: { 200: z.object({ agents: z.array(agentSummary) }) },
+      },
+    },
+    async (request) => {
+      await registry.refresh();
+      return { agents: registry.list().map((found) => summarize(found, baseUrlOf(context, request))) };
+    },
+  );
+
+  app.get(
+    "/agents/:id",
+    { schema: { tags, summary: "Get an agent and its card", params, response: { 200: agentDetail } } },
+    async (request) => {
+      await registry.refresh();
+      return describe(request, request.params.id);
+    },
+  );
+
+  app.patch(
+    "/agents/:id",
+    {
+      schema: {
+        tags,
+        summary: "Turn an agent on or off",
+        params,
+        body: z.strictObject({ enabled: z.boolean() }),
+        response: { 200: agentDetail },
+      },
+    },
+    async (request) => {
+      await registry.refresh();
+      await registry.switch(request.params.id, request.body);
+      return describe(request, request.params.id);
+    },
+  );
+}

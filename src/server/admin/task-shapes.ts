@@ -1,0 +1,110 @@
+// What the routes for tasks answer with. The console compiles against these types.
+
+import { z } from "zod";
+import { TASK_STATES } from "../../protocol/states.js";
+import type { Part, Task } from "../../protocol/types.js";
+
+/** A part that was too large to show: text keeps its beginning, and a file or data nothing. */
+export interface ShownPart extends Part {
+  /** The size of the whole content: characters of text or JSON, or bytes of a file. */
+  clipped?: number;
+}
+
+/** A value that the A2A specification describes, and that was checked on its way in. */
+export function fromProtocol<Value>(description: string): z.ZodType<Value, Value> {
+  return z.any().describe(description);
+}
+
+export const taskState = z.enum(TASK_STATES);
+const part = fromProtocol<ShownPart>("An A2A v1.0 Part. If it was cut short, `clipped` is its whole size.");
+
+export const taskSummary = z.object({
+  id: z.string(),
+  agent: z.string(),
+  skill: z.string(),
+  contextId: z.string(),
+  owner: z.object({ id: z.string(), name: z.string() }).describe("The key that made it"),
+  parent: z.string().nullable(),
+  state: taskState,
+  preview: z.string().nullable().describe("The beginning of its first message; null if that is very large"),
+  seq: z.number().describe("The number of its log's last entry"),
+  crashes: z.number(),
+  outputBytes: z.number(),
+  createdAt: z.string(),
+  updatedAt: z.string().describe("The time of its latest status"),
+});
+
+export const taskPage = z.object({
+  tasks: z.array(taskSummary),
+  totalSize: z.number().nullable().describe("Null with a filter by skill, context or parent"),
+  nextPageToken: z.string().describe("Empty on the last page. A page before the last may be short."),
+});
+
+export const taskDetail = taskSummary.extend({
+  task: fromProtocol<Task>("An A2A v1.0 Task"),
+  origin: z.object({
+    dialect: z.string().optional(),
+    traceparent: z.string().optional(),
+    hops: z.number().optional(),
+    account: z.string().optional(),
+    extensions: z.array(z.string()).optional(),
+  }),
+});
+
+const entry = z.object({ seq: z.number(), time: z.string() });
+/** The log keeps no time for chunks and answers. */
+const untimed = entry.omit({ time: true });
+
+const timelineItem = z.discriminatedUnion("type", [
+  entry.extend({ type: z.literal("start"), parts: z.array(part) }),
+  untimed.extend({ type: z.literal("answer"), parts: z.array(part) }),
+  entry.partial({ time: true }).extend({ type: z.literal("status"), state: taskState, parts: z.array(part) }),
+  entry.extend({
+    type: z.literal("step"),
+    name: z.string(),
+    durationMs: z.number(),
+    result: part.optional(),
+    error: z.object({ name: z.string(), message: z.string() }).optional(),
+  }),
+  entry.extend({ type: z.literal("recovery"), cause: z.enum(["crash", "handover"]) }),
+  untimed.extend({
+    type: z.literal("artifact"),
+    artifactId: z.string(),
+    name: z.string().optional(),
+    append: z.boolean().describe("Whether its first chunk adds to what came before"),
+    restored: z.boolean().describe("Whether it takes back the output of a step that a crash cut short"),
+    chunks: z.number(),
+    excerpt: z.string().describe("The beginning of its text"),
+  }),
+]);
+
+export const timelinePage = z.object({
+  items: z.array(timelineItem).describe("Each is one entry of the log, or a run of chunks of one artifact"),
+  lastSeq: z.number().describe("The `after` of the next page"),
+  more: z.boolean().describe("Whether the log goes on past `lastSeq` already"),
+});
+
+const outcomes = z.object({
+  completed: z.number(),
+  failed: z.number(),
+  rejected: z.number(),
+  canceled: z.number(),
+  p50Ms: z.number().nullable().describe("From start to end of the completed tasks, to two digits"),
+  p95Ms: z.number().nullable(),
+});
+
+export const overview = z.object({
+  bucketMs: z.number(),
+  now: z.object({ running: z.number(), waiting: z.number() }).describe("Tasks that have not ended, of any age"),
+  total: outcomes,
+  buckets: z.array(outcomes.extend({ start: z.string() })),
+  agents: z.array(outcomes.extend({ id: z.string() })),
+});
+
+export type TaskSummary = z.output<typeof taskSummary>;
+export type TaskPage = z.output<typeof taskPage>;
+export type TaskDetail = z.output<typeof taskDetail>;
+export type TimelineItem = z.output<typeof timelineItem>;
+export type TimelinePage = z.output<typeof timelinePage>;
+export type Outcomes = z.output<typeof outcomes>;
+export type Overview = z.output<typeof overview>;

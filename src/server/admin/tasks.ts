@@ -1,0 +1,135 @@
+import type { FastifyInstance } from "fastify";
+import type { ZodTypeProvider } from "fastify-type-provider-zod";
+import { z } from "zod";
+import { newId } from "../../engine/ids.js";
+import type { TaskRow } from "../../engine/types.js";
+import { A2AError } from "../../protocol/errors.js";
+import type { Origin, StartEntry } from "../../protocol/log.js";
+import { readSendMessage } from "../../protocol/requests.js";
+import { TASK_STATES } from "../../protocol/states.js";
+import type { ServerContext } from "../context.js";
+import { Clipper } from "./clipping.js";
+import { type TaskSummary, taskDetail, taskPage, taskState, taskSummary, timelinePage } from "./task-shapes.js";
+import { summarize } from "./task-summary.js";
+import { readTimeline } from "./timeline.js";
+
+const SHOWN = { text: 200_000, file: 8_000_000 };
+const SHOWN_IN_ALL = 16_000_000;
+
+const tags = ["tasks"];
+// PostgreSQL refuses NUL, and no stored id holds one.
+const id = z.string().regex(/^[^\0]+$/, "Expected an id");
+const params = z.object({ id });
+
+const listQuery = z.strictObject({
+  agent: id.optional(),
+  owner: id.optional().describe("A key's id"),
+  skill: id.optional(),
+  contextId: id.optional(),
+  parent: id.optional().describe("The id of the task that called them"),
+  state: z
+    .union([taskState, z.array(taskState).max(TASK_STATES.length)], {
+      error: `Expected one or more of ${TASK_STATES.join(", ")}`,
+    })
+    .optional(),
+  pageSize: z.coerce.number().int().min(1).max(200).default(50),
+  pageToken: z
+    .string()
+    .regex(/^\d{1,15}\.[\w-]+$/, "Expected the nextPageToken of an earlier page")
+    .transform((text) => ({ updated: Number.parseInt(text, 10), id: text.slice(text.indexOf(".") + 1) }))
+    .optional(),
+});
+
+const detailQuery = z.strictObject({ whole: z.stringbool().default(false).describe("Cut no part short") });
+
+const timelineQuery = z.strictObject({
+  after: z.coerce.number().int().min(0).default(0),
+  pageSize: z.coerce.number().int().min(1).max(500).default(200),
+});
+
+const answer = z.strictObject({
+  parts: z.array(z.record(z.string(), z.unknown())).min(1).describe("The parts of an A2A v1.0 message"),
+  askedAt: z.string().optional().describe("The question's status.timestamp, to refuse if another has replaced it"),
+});
+
+export interface TaskSearch {
+  search(
+    query: z.output<typeof listQuery>,
+  ): Promise<{ rows: TaskRow[]; total: number | null; next: Pick<TaskRow, "updated" | "id"> | undefined }>;
+  opening(taskId: string): Promise<StartEntry | undefined>;
+}
+
+/** The tasks of every owner, for the operator. */
+export function taskRoutes(scope: FastifyInstance, context: ServerContext, tasks: TaskSearch): void {
+  const { engine, dispatcher, access } = context;
+  const app = scope.withTypeProvider<ZodTypeProvider>();
+  const described = <Request, Response>(summary: string, request: Request, response: Response) => ({
+    schema: { tags, summary, ...request, response: { 200: response } },
+  });
+  const rowOf = (taskId: string): Promise<TaskRow> => engine.tasks.row(undefined, taskId);
+
+  async function summaryOf(row: TaskRow): Promise<TaskSummary> {
+    return summarize(row, access.keys.find(row.owner)?.name ?? row.owner, await tasks.opening(row.id));
+  }
+
+  app.get(
+    "/tasks",
+    described("List tasks, the latest change first", { querystring: listQuery }, taskPage),
+    async ({ query }) => {
+      const { rows, total, next } = await tasks.search(query);
+      const summaries: TaskSummary[] = [];
+      // One at a time, so that a list holds one of the pool's connections and not all of them.
+      for (const row of rows) summaries.push(await summaryOf(row));
+      return { tasks: summaries, totalSize: total, nextPageToken: next ? `${next.updated}.${next.id}` : "" };
+    },
+  );
+
+  app.get(
+    "/tasks/:id",
+    described("Get a task", { params, querystring: detailQuery }, taskDetail),
+    async ({ params, query }) => {
+      const summary = await summaryOf(await rowOf(params.id));
+      const fold = await engine.tasks.read(undefined, params.id);
+      const task = query.whole ? fold.task() : new Clipper(SHOWN, SHOWN_IN_ALL).task(fold.task());
+      // The log may have grown since the row was read.
+      const updatedAt = fold.status.timestamp ?? summary.updatedAt;
+      return { ...summary, state: fold.status.state, seq: fold.seq, updatedAt, task, origin: fold.origin ?? {} };
+    },
+  );
+
+  app.get(
+    "/tasks/:id/timeline",
+    described("Page through a task's log", { params, querystring: timelineQuery }, timelinePage),
+    async ({ params, query }) => {
+      await rowOf(params.id);
+      return readTimeline((after) => engine.tasks.log(params.id, after), query.after, query.pageSize);
+    },
+  );
+
+  app.post("/tasks/:id/cancel", described("Cancel a task", { params }, taskSummary), async ({ params }) => {
+    await engine.cancel(undefined, params.id);
+    return summaryOf(await rowOf(params.id));
+  });
+
+  app.post(
+    "/tasks/:id/answer",
+    described("Answer a task's question on its owner's behalf", { params, body: answer }, taskSummary),
+    async ({ params, body, caller: admin }) => {
+      const row = await rowOf(params.id);
+      const { origin, status } = await engine.tasks.read(undefined, params.id);
+      if (body.askedAt !== undefined && body.askedAt !== status.timestamp) {
+        throw new A2AError("CONFLICT", "That question is no longer open. Look at the task again.");
+      }
+      // Every log begins with its origin.
+      const { caller, baseUrl, extensions, hops, account } = origin as Origin;
+      const agent = await dispatcher.reach(row.agent, caller);
+      const metadata = { answeredBy: admin.name };
+      const request = readSendMessage({
+        message: { messageId: newId(), role: "ROLE_USER", taskId: row.id, parts: body.parts, metadata },
+        configuration: { returnImmediately: true, historyLength: 0 },
+      });
+      await dispatcher.send({ agent, version: "1.0", caller, baseUrl, extensions, hops, account }, request);
+      return summaryOf(await rowOf(params.id));
+    },
+  );
+}

@@ -1,0 +1,30 @@
+import type { FastifyInstance } from "fastify";
+import { cardUrl, HOST } from "../../agents/agent.js";
+import { A2AError } from "../../protocol/errors.js";
+import type { ServerContext } from "../context.js";
+import { AGENT_PATHS, agentIdOf, baseUrlOf } from "../http-call.js";
+
+/** What a person sees who opens an agent's URL. It takes no key, so it tells no more than the agent's public card. */
+export function agentPageRoutes(app: FastifyInstance, context: ServerContext): void {
+  const { gate, registry, cards } = context;
+  app.get("/", (_request, reply) => reply.redirect("a2a"));
+  for (const path of AGENT_PATHS) {
+    app.get(path, async (request, reply) => {
+      gate.requireEnabled();
+      const id = agentIdOf(request);
+      const agent = registry.callable(id);
+      if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+      const baseUrl = baseUrlOf(context, request);
+      const { HEADERS, describeCard } = await import("./card-page.js");
+      const card = cards.card(agent, baseUrl);
+      reply.headers(HEADERS);
+      return describeCard(card, {
+        baseUrl,
+        cardUrl: cardUrl(baseUrl, id),
+        pricing: agent.pricing,
+        defaultSkill: card.skills.find((skill) => skill.id === agent.defaultSkill),
+        hasDirectory: id === HOST && card.skills.some((skill) => skill.id === "directory"),
+      });
+    });
+  }
+}

@@ -1,0 +1,268 @@
+// One suite for the routes of tasks, agents and the overview, which runs on each database.
+
+import fc from "fast-check";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { SkillError } from "../../src/index.js";
+import { say, startErrand } from "../support/server.js";
+import { type StoredTask, storeTasks } from "./stored-tasks.js";
+
+const MINUTE = 60_000;
+const NOW = { configuration: { returnImmediately: true } };
+
+const skills = {
+  echo: (task) => task.text,
+  fail() {
+    throw new SkillError("Out of stock");
+  },
+  wait: (_task, ctx) => new Promise<void>((resolve) => ctx.signal.addEventListener("abort", () => resolve())),
+  async ask(_task, ctx) {
+    const first = await ctx.ask("Which colour?");
+    const second = await ctx.ask("Which size?");
+    return `${first.text} ${second.text}`;
+  },
+  async work(_task, ctx) {
+    await ctx.step("find", () => ({ order: 7 }));
+    await ctx.step("break", () => Promise.reject(new Error("No route"))).catch(() => {});
+    for (let chunk = 0; chunk < 500; chunk++) await ctx.write("ab");
+    await ctx.call("host", { parts: [{ text: "child" }], metadata: { skill: "echo" } });
+  },
+  large: () => "x".repeat(300_000),
+};
+
+export function testAdminApi(createDatabase: () => Promise<string>) {
+  async function start() {
+    const errand = await startErrand({ db: await createDatabase(), skills, defaultSkill: "echo" });
+    const json = async (method: string, path: string, body?: unknown) => (await errand.api(method, path, body)).json();
+    const { key, id } = await json("POST", "/keys", { name: "shop" });
+    return {
+      ...errand,
+      json,
+      read: (path: string) => json("GET", path),
+      shop: { ...errand.agent(undefined, key), key, id },
+    };
+  }
+
+  test("an admin lists the tasks of every key, and no other key may use these routes", async () => {
+    const { send, shop, read, api } = await start();
+    const mine = await send("mine");
+    const theirs = await shop.send("theirs \0 \ud800", { skill: "fail" });
+
+    const { tasks, totalSize, nextPageToken } = await read("/tasks");
+    expect([totalSize, nextPageToken]).toEqual([2, ""]);
+    expect(tasks).toMatchObject([
+      {
+        id: theirs.id,
+        skill: "fail",
+        state: "TASK_STATE_FAILED",
+        owner: { name: "shop" },
+        preview: "theirs \0 \ud800",
+      },
+      { id: mine.id, agent: "host", state: "TASK_STATE_COMPLETED", contextId: mine.contextId, parent: null },
+    ]);
+    const own = `/tasks/${theirs.id}`;
+    const routes = ["/tasks", own, `${own}/timeline`, "/overview", "/agents", "/agents/host"].map((path) => [
+      "GET",
+      path,
+    ]);
+    for (const [method, path] of [
+      ...routes,
+      ["POST", `${own}/cancel`],
+      ["POST", `${own}/answer`],
+      ["PATCH", "/agents/host"],
+    ]) {
+      expect((await api(method, path, undefined, shop.key)).status, path).toBe(403);
+    }
+  });
+
+  test("the pages of any filter hold each matching task once, the latest first", async () => {
+    const { host, read } = await start();
+    const fields = {
+      agent: fc.constantFrom("host", "other"),
+      owner: fc.constantFrom("a", "b"),
+      skill: fc.constantFrom("x", "y"),
+      context: fc.constantFrom("c1", "c2"),
+      parent: fc.constantFrom("p1", "p2"),
+    };
+    const state = fc.constantFrom("COMPLETED", "FAILED", "CANCELED");
+    // Few distinct times, so that pages end in the middle of a tie.
+    const updated = fc.integer({ min: 1, max: 6 }).map((ago) => Math.floor(Date.now() / MINUTE - ago) * MINUTE);
+    const stored = fc.sample(fc.record({ ...fields, state, updated }), { seed: 1, numRuns: 60 });
+    const ids = await storeTasks(host.db, stored);
+    const all = stored
+      .map((task, at) => ({ ...task, id: ids[at] }))
+      .sort((a, b) => b.updated - a.updated || (a.id < b.id ? 1 : -1));
+
+    const filters = fc.record({ ...fields, states: fc.uniqueArray(state, { minLength: 1 }) }, { requiredKeys: [] });
+    const sparse = fc
+      .tuple(filters, fc.subarray([...Object.keys(fields), "states"]))
+      .map(([filter, kept]) => Object.fromEntries(Object.entries(filter).filter(([name]) => kept.includes(name))));
+    const property = fc.asyncProperty(
+      sparse,
+      fc.integer({ min: 2, max: 25 }),
+      async ({ states, ...filter }, pageSize) => {
+        const query = new URLSearchParams(
+          Object.entries({ ...filter, pageSize }).map(([name, value]) => [
+            name.replace("context", "contextId"),
+            `${value}`,
+          ]),
+        );
+        for (const name of states ?? []) query.append("state", `TASK_STATE_${name}`);
+        const wanted = all.filter(
+          (task) =>
+            (states?.includes(task.state) ?? true) &&
+            Object.entries(filter).every(([name, value]) => task[name] === value),
+        );
+        const found: string[] = [];
+        do {
+          const page = await read(`/tasks?${query}`);
+          expect(page.totalSize).toBe(filter.skill || filter.context || filter.parent ? null : wanted.length);
+          found.push(...page.tasks.map(({ id }) => id));
+          query.set("pageToken", page.nextPageToken);
+        } while (query.get("pageToken"));
+        expect(found).toEqual(wanted.map(({ id }) => id));
+      },
+    );
+    await fc.assert(property, { seed: 2, numRuns: 40 });
+  });
+
+  test("a filter that spans more than a hundred keys still finds its tasks", async () => {
+    const { host, read } = await start();
+    const tasks = Array.from({ length: 300 }, (_, at) => ({
+      owner: `key${at}`,
+      state: at % 2 ? "FAILED" : "COMPLETED",
+      updated: Date.now() - MINUTE - at * 1000,
+    }));
+    const ids = await storeTasks(host.db, tasks);
+    const page = await read("/tasks?state=TASK_STATE_FAILED&pageSize=3");
+    expect([page.totalSize, page.tasks.map(({ id }) => id)]).toEqual([150, [ids[1], ids[3], ids[5]]]);
+  });
+
+  test.each([
+    ["/tasks?state=failed", 400, "TASK_STATE_FAILED"],
+    ["/tasks?pageSize=201", 400, "pageSize"],
+    ["/tasks?pageToken=nonsense", 400, "nextPageToken"],
+    ["/tasks?agnet=host", 400, "agnet"],
+    ["/tasks?contextId=a%00b", 400, "contextId"],
+    ["/tasks/missing", 404, "missing"],
+    ["/tasks/missing/timeline", 404, "missing"],
+    ["/overview?range=1y", 400, "30d"],
+    ["/agents/missing", 404, "missing"],
+  ])("GET %s is refused with %d, and the cause", async (path, status, cause) => {
+    const response = await (await start()).api("GET", path);
+    expect([response.status, (await response.json()).error.message]).toEqual([status, expect.stringContaining(cause)]);
+  });
+
+  test("a timeline shows steps and their errors, folds chunks into one item, and is the same in pages of any size", async () => {
+    const { shop, read } = await start();
+    const { id } = await shop.send("go", { skill: "work" });
+
+    const whole = await read(`/tasks/${id}/timeline`);
+    expect(whole.items.filter(({ state }) => state !== "TASK_STATE_WORKING")).toMatchObject([
+      { type: "start", seq: 1, parts: [{ text: "go" }] },
+      { type: "step", name: "find", result: { data: { order: 7 } }, durationMs: expect.any(Number) },
+      { type: "step", name: "break", error: { message: "No route" } },
+      { type: "artifact", name: "reply", chunks: 500, excerpt: "ab".repeat(120) },
+      { type: "step", name: "call host" },
+      { type: "status", state: "TASK_STATE_COMPLETED" },
+    ]);
+    expect([whole.lastSeq, whole.more]).toEqual([(await read(`/tasks/${id}`)).seq, false]);
+
+    const items = [];
+    for (let page = { lastSeq: 0, more: true, items }; page.more; items.push(...page.items)) {
+      page = await read(`/tasks/${id}/timeline?pageSize=2&after=${page.lastSeq}`);
+    }
+    expect(items).toEqual(whole.items);
+    expect((await read(`/tasks?parent=${id}`)).tasks).toMatchObject([{ preview: "child", owner: { name: "shop" } }]);
+  });
+
+  test("large parts are cut short and say so, unless the whole task is asked for", async () => {
+    const { call, read } = await start();
+    const { task } = await call("SendMessage", say("y".repeat(400_000), { skill: "large" }));
+    const shown = await read(`/tasks/${task.id}`);
+    expect(shown.preview).toBeNull();
+    expect(shown.task.artifacts[0].parts).toMatchObject([{ text: "x".repeat(200_000), clipped: 300_000 }]);
+    expect(shown.origin).not.toHaveProperty("caller");
+    expect((await read(`/tasks/${task.id}?whole=true`)).task).toEqual(task);
+    expect((await read(`/tasks/${task.id}/timeline`)).items[0].parts).toEqual([
+      { text: "y".repeat(16_000), clipped: 400_000 },
+    ]);
+  });
+
+  test("an admin cancels another key's task, but not one that has ended", async () => {
+    const { shop, json } = await start();
+    const { id } = await shop.send("", { skill: "wait", ...NOW });
+    expect(await json("POST", `/tasks/${id}/cancel`)).toMatchObject({ id, state: "TASK_STATE_CANCELED" });
+    expect((await shop.get(id)).status.state).toBe("TASK_STATE_CANCELED");
+    const ended = await shop.send("done");
+    expect((await json("POST", `/tasks/${ended.id}/cancel`)).error.details[0].reason).toBe("TASK_NOT_CANCELABLE");
+  });
+
+  test("an admin's answer is marked as such, and is not taken for a later question than the one it was meant for", async () => {
+    const { shop, json, api } = await start();
+    const { id, status } = await shop.send("", { skill: "ask" });
+    const answer = (body: object) => api("POST", `/tasks/${id}/answer`, body);
+    expect((await answer({ parts: [{}] })).status).toBe(400);
+    await vi.waitUntil(() => Date.now() > Date.parse(status.timestamp));
+    expect((await answer({ parts: [{ text: "red" }], askedAt: status.timestamp })).status).toBe(200);
+    await expect.poll(async () => (await shop.get(id)).status.message?.parts).toEqual([{ text: "Which size?" }]);
+    expect((await answer({ parts: [{ text: "blue" }], askedAt: status.timestamp })).status).toBe(409);
+
+    const task = await shop.send("large", { taskId: id });
+    expect(task.artifacts[0].parts[0].text).toBe("red large");
+    expect(task.history.map(({ metadata }) => metadata?.answeredBy).filter(Boolean)).toEqual(["env"]);
+    expect((await json("POST", `/tasks/${id}/answer`, { parts: [{ text: "late" }] })).error.code).toBe(400);
+  });
+
+  test("the overview counts each ended task once, in its bucket, however often and however late it is asked", async () => {
+    const { host, read, send } = await start();
+    const minute = Math.floor(Date.now() / MINUTE) * MINUTE;
+    const tasks: StoredTask[] = [
+      // More than one query reads, all at one time.
+      ...Array.from({ length: 2100 }, (_, at) => ({ updated: minute - 10 * MINUTE, tookMs: at < 1900 ? 120 : 4567 })),
+      { updated: minute - 10 * MINUTE - 1, state: "FAILED", agent: "other" },
+      { updated: minute - 90 * MINUTE, state: "CANCELED" },
+    ];
+    await storeTasks(host.db, tasks);
+    await send("", { skill: "wait", ...NOW });
+    await send("", { skill: "ask" });
+
+    const [first, second] = await Promise.all([read("/overview?range=1h"), read("/overview?range=1h")]);
+    expect(first.total).toEqual({ completed: 2100, failed: 1, rejected: 0, canceled: 0, p50Ms: 120, p95Ms: 4600 });
+    expect(second.total).toEqual(first.total);
+    expect(first.now).toEqual({ running: 1, waiting: 1 });
+    expect(first.buckets).toHaveLength(60);
+    expect(first.buckets.filter(({ completed, failed }) => completed + failed > 0)).toMatchObject([
+      { start: new Date(minute - 11 * MINUTE).toISOString(), failed: 1, p50Ms: null },
+      { start: new Date(minute - 10 * MINUTE).toISOString(), completed: 2100 },
+    ]);
+    expect((await read("/overview")).total.canceled).toBe(1);
+    expect(await read("/overview?agent=other")).toMatchObject({
+      now: { running: 0 },
+      agents: [{ id: "other", failed: 1 }],
+    });
+
+    await send("", { skill: "fail" });
+    expect((await read("/overview?range=1h")).total.failed).toBe(2);
+    vi.useFakeTimers({ toFake: ["Date"], now: minute + 55 * MINUTE });
+    onTestFinished(() => void vi.useRealTimers());
+    expect((await read("/overview?range=1h")).total).toMatchObject({ completed: 0, failed: 1 });
+  });
+
+  test("an agent that is turned off cannot be called, is still listed, and can be turned on again", async () => {
+    const { url, json, read, shop, api } = await start();
+    expect(await read("/agents/host")).toMatchObject({
+      url: `${url}/a2a`,
+      cardUrl: `${url}/.well-known/agent-card.json`,
+      source: "config",
+      defaultSkill: "echo",
+      card: { skills: expect.arrayContaining([expect.objectContaining({ id: "ask" })]) },
+    });
+    await json("PATCH", "/agents/host", { enabled: false });
+    await expect(shop.send("hi")).rejects.toThrow("turned off");
+    expect((await read("/agents")).agents).toMatchObject([{ id: "host", enabled: false, review: "approved" }]);
+    expect((await api("PATCH", "/agents/host", { enabled: true, review: "approved" })).status).toBe(400);
+    expect((await api("PATCH", "/agents/missing", { enabled: true })).status).toBe(404);
+    await json("PATCH", "/agents/host", { enabled: true });
+    expect((await shop.send("hi")).status.state).toBe("TASK_STATE_COMPLETED");
+  });
+}

@@ -1,0 +1,3 @@
+import { testAdminApi } from "./admin-api.js";
+
+testAdminApi(async () => ":memory:");

@@ -1,0 +1,8 @@
+import { afterAll } from "vitest";
+import { testAdminApi } from "../../admin/admin-api.js";
+import { startPostgres } from "../../support/postgres.js";
+
+const postgres = await startPostgres();
+afterAll(postgres.remove);
+
+testAdminApi(postgres.createDatabase);

@@ -1,0 +1,66 @@
+import { type Browser, type BrowserContextOptions, chromium, type Locator } from "playwright-core";
+import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { ADMIN_KEY } from "../../support/server.js";
+
+const PATIENCE_MS = 60_000;
+
+export const textOf = (locator: Locator) => expect.poll(() => locator.innerText(), { timeout: PATIENCE_MS });
+export const textsOf = (locator: Locator) => expect.poll(() => locator.allInnerTexts(), { timeout: PATIENCE_MS });
+
+/** Starts Chromium for the tests of a file. Gives the function that opens an address of a server in a new tab. */
+export function withBrowser() {
+  let browser: Browser;
+  beforeAll(async () => {
+    browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
+  });
+  afterAll(() => browser.close());
+
+  return async function open(
+    url: string,
+    address: string,
+    { key = ADMIN_KEY, ...options }: BrowserContextOptions & { key?: string | null } = {},
+  ) {
+    const context = await browser.newContext({
+      viewport: { width: 1280, height: 800 },
+      locale: "en-GB",
+      timezoneId: "UTC",
+      ...options,
+    });
+    context.setDefaultTimeout(PATIENCE_MS);
+    const page = await context.newPage();
+    // Every test also holds the page to these: no script error, no alert, no breach of its policy, nothing from outside.
+    const faults: string[] = [];
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("dialog", (dialog) => faults.push(`alert: ${dialog.message()}`));
+    page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
+    context.on(
+      "request",
+      (request) => /^http/.test(request.url()) && !request.url().startsWith(url) && faults.push(request.url()),
+    );
+    onTestFinished(async () => {
+      await context.close();
+      expect(faults).toEqual([]);
+    });
+
+    await page.goto(url + address);
+    const button = (name: string, within: Pick<Locator, "getByRole"> = page) =>
+      within.getByRole("button", { name, exact: true });
+    if (key) {
+      await page.getByLabel("Admin key").fill(key);
+      await button("Sign in").click();
+      await page.getByRole("navigation").waitFor();
+    }
+    return {
+      page,
+      faults,
+      button,
+      link: (name: string) => page.getByRole("link", { name, exact: true }),
+      region: (name: string) => page.getByRole("region", { name, exact: true }),
+      field: (name: string) => page.getByLabel(name, { exact: true }),
+      dialog: page.getByRole("dialog"),
+      alert: page.getByRole("alert"),
+      head: page.locator(".page-head"),
+      rows: page.locator("tbody tr"),
+    };
+  };
+}
