@@ -55,6 +55,7 @@ function taskOf({ id, contextId, agent, skill, message: stored, origin }: RunTas
     extensions: origin.extensions ?? [],
     baseUrl: origin.baseUrl ?? "",
     hops: origin.hops ?? 0,
+    traceparent: origin.traceparent,
   };
 }
 

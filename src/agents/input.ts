@@ -1,17 +1,13 @@
 // The checks that a message passes before a task exists.
 
 import { A2AError, type FieldViolation, invalidField } from "../protocol/errors.js";
+import { nestsDeeperThan } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import { dataOf, mediaTypeOf } from "../protocol/parts.js";
 import type { Message, SendMessageRequest } from "../protocol/types.js";
 import type { Agent } from "./agent.js";
 import type { Call } from "./call.js";
 import type { Skill } from "./skill.js";
-
-function nestsDeeper(value: unknown, levels: number): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
-}
 
 export function checkLimits(call: Call, { message, metadata }: SendMessageRequest, limits: Limits): void {
   const past = (field: string, limit: keyof Limits, unit: string): A2AError =>
@@ -28,7 +24,7 @@ export function checkLimits(call: Call, { message, metadata }: SendMessageReques
   if (message.contextId && (message.contextId.includes("\0") || !message.contextId.isWellFormed())) {
     throw invalidField("message.contextId", "Expected text without NUL characters or lone surrogates");
   }
-  const tooDeep = (value: unknown): boolean => nestsDeeper(value, limits.jsonDepth);
+  const tooDeep = (value: unknown): boolean => nestsDeeperThan(value, limits.jsonDepth);
   if (tooDeep(metadata) || tooDeep(call.input)) throw past("metadata", "jsonDepth", "levels of nesting");
   if (tooDeep(message.metadata) || message.parts.some((part) => tooDeep(part.data) || tooDeep(part.metadata))) {
     throw past("message", "jsonDepth", "levels of nesting");

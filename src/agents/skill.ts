@@ -29,6 +29,8 @@ export interface A2ATask<Data = unknown> {
   baseUrl: string;
   /** How many agents the request has passed through. */
   hops: number;
+  /** The caller's W3C trace context, to pass on. */
+  traceparent?: string;
 }
 
 export interface StreamTaskResult {

@@ -44,7 +44,8 @@ export class Journal {
   #tried: { change: Change; last: boolean } | undefined;
   #waiters: Waiter[] = [];
   #writing = false;
-  #over: { error: unknown } | undefined;
+  #over = false;
+  #error: unknown;
 
   /** A row with no entries yet is a new task, which is stored together with `effects`. */
   constructor(
@@ -77,7 +78,7 @@ export class Journal {
 
   /** Resolves once all that has been added is on disk. */
   stored(): Promise<void> {
-    if (this.#over) return Promise.reject(this.#over.error);
+    if (this.#over) return Promise.reject(this.#refusal());
     if (this.#entries.length === 0) return Promise.resolve();
     return new Promise((resolve, reject) => {
       this.#waiters.push({ count: this.#stored + this.#entries.length, resolve, reject });
@@ -111,9 +112,14 @@ export class Journal {
 
   close(error?: unknown): void {
     if (this.#over) return;
-    this.#over = { error: error ?? new Superseded(undefined) };
-    for (const waiter of this.#waiters.splice(0)) waiter.reject(this.#over.error);
+    this.#over = true;
+    this.#error = error;
+    for (const waiter of this.#waiters.splice(0)) waiter.reject(this.#refusal());
     this.closed(error);
+  }
+
+  #refusal(): unknown {
+    return this.#error ?? new Superseded(undefined);
   }
 
   get #ready(): number {
