@@ -2,11 +2,15 @@
 import { remark } from "./output.js";
 import { createProgram } from "./program.js";
 
-// `errand keys list | head -1` is no failure.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+const asked = process.argv[2];
+
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  // `errand keys list | head -1` is no failure, and a server outlasts the reader of its skills' console.log.
+  if (asked !== "serve") process.exit(error.code === "EPIPE" ? 0 : 1);
+});
 
 try {
-  const program = await createProgram(process.argv[2]);
+  const program = await createProgram(asked);
   await program.parseAsync();
 } catch (error) {
   remark(`error: ${error instanceof Error ? error.message : error}`);

@@ -27,9 +27,12 @@ function banner({ url, grpc }: Address, { access, config, registry }: Host): str
 }
 
 /** A skill's stray timer or promise shares the process with every other task, and must not end it. */
-function surviveStrayErrors({ log }: Host): void {
-  process.on("unhandledRejection", (err) => log.error({ err }, "A promise was rejected that nothing awaits"));
-  process.on("uncaughtException", (err) => log.error({ err }, "An exception was thrown outside any task"));
+function surviveStrayErrors(starting: Promise<{ host: Host }>): void {
+  // One may come while the skill files are still loading. If the start fails, that is what gets reported.
+  const report = (message: string) => (err: unknown) =>
+    void starting.then(({ host }) => host.log.error({ err }, message)).catch(() => {});
+  process.on("unhandledRejection", report("A promise was rejected that nothing awaits"));
+  process.on("uncaughtException", report("An exception was thrown outside any task"));
   // With the reader of the log gone, logging its EPIPE would raise the next one.
   process.stderr.on("error", () => {});
 }
@@ -57,9 +60,9 @@ function closeOnSignal(errand: Errand, { log }: Host): void {
 async function serve({ json, ...flags }: OutputFlags): Promise<void> {
   const { createApp } = await import("../app.js");
   // The flags are text. The config schema reads and checks them, as it does the variables.
-  const options = { command: "serve", flags } as const;
-  const app = await createApp(options);
-  surviveStrayErrors(app.host);
+  const starting = createApp({ command: "serve", flags });
+  surviveStrayErrors(starting);
+  const app = await starting;
   closeOnSignal(app, app.host);
   try {
     const address = await app.listen();

@@ -36,6 +36,11 @@ const publicUrl = z
   .refine((url) => !/[?#@]/.test(url), "Expected a URL with no query, fragment or password")
   .transform((url) => url.replace(/\/+$/, ""));
 
+const addressRange = z
+  .string()
+  .trim()
+  .pipe(z.union([z.cidrv4(), z.cidrv6(), z.ipv4(), z.ipv6()], "Expected an address or a range, such as 10.0.0.0/8"));
+
 const positiveDuration = duration.refine((ms) => ms > 0, "Expected a duration above zero");
 
 const limits = Object.fromEntries(
@@ -61,7 +66,7 @@ export const settings = z.strictObject({
   logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
   ...agentFields,
   defaultSkill: z.string().optional(),
-  outbound: z.strictObject({ allow: z.array(z.string()).default([]) }).prefault({}),
+  outbound: z.strictObject({ allow: z.array(addressRange).default([]) }).prefault({}),
   tasks: z
     .strictObject({
       timeout: positiveDuration.prefault("15m"),

@@ -80,6 +80,9 @@ async function register({ config, registry }: Host, { source, defaultKey, build 
 
 export async function wireSkills(host: Host): Promise<void> {
   const { config, registry, builtIns, log } = host;
+  if (config.serving && config.watch && config.skills === undefined) {
+    log.warn("There is no skills folder to watch. Make ./skills, and start again.");
+  }
   builtIns.set("directory", directory(registry)).set("list-capabilities", listCapabilities(registry));
   for (const plan of [hostPlan(host), ...furtherPlans(host)]) {
     if (!config.serving) {

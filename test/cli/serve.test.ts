@@ -55,7 +55,7 @@ test("a skill's stray rejection or exception is logged, and harms no other task"
     Promise.reject(new Error("stray rejection"));
     setTimeout(() => { throw new Error("stray exception"); });
   };`;
-  const early = 'Promise.reject(new Error("stray at load")); export default () => {};';
+  const early = 'Promise.reject(new Error("stray at load")); await new Promise(setImmediate); export default () => {};';
   const cwd = folder({ "skills/stray.ts": stray, "skills/early.ts": early, "skills/wait.ts": UNTIL_GO });
   const server = await serveErrand([], { cwd });
   const stream = server.stream("SendStreamingMessage", say("go", { skill: "wait" }));
@@ -64,6 +64,14 @@ test("a skill's stray rejection or exception is logged, and harms no other task"
   await expect.poll(() => server.output.stderr).toMatch(/stray at load.*stray rejection.*stray exception/s);
   writeFileSync(join(cwd, "go"), "");
   expect((await collect(stream)).at(-1).statusUpdate.status.state).toBe("TASK_STATE_COMPLETED");
+});
+
+test("the server outlasts the readers of its output", async () => {
+  const noisy = 'export default () => { console.log("out"); console.error("err"); return "ok"; };';
+  const server = await serveErrand([], { cwd: folder({ "skills/noisy.ts": noisy }) });
+  server.child.stdout.destroy();
+  server.child.stderr.destroy();
+  for (let n = 0; n < 3; n++) expect(replyOf(await server.send("", { skill: "noisy" }))).toBe("ok");
 });
 
 test("on SIGTERM work may finish within the grace period, and the rest resumes at the next start", async () => {

@@ -119,6 +119,7 @@ describe("faults", () => {
     ["publicUrl: agents.example.com", /^errand.yaml:1: publicUrl: Expected an http or https URL/],
     ["db: mysql://db/errand", /^errand.yaml:1: db: Expected a SQLite file/],
     ["outbound:\n  allow:\n    - 10.0.0.0/8\n    - {}", /^errand.yaml:4: outbound.allow\[1\]: Expected text/],
+    ["outbound:\n  allow: [localhost]", /^errand.yaml:2: outbound.allow\[0\]: Expected an address or a range/],
     ["agents:\n  a: { kind: robot }", /^errand.yaml:2: agents.a.kind: Expected one of: skills, llm/],
     ["agents:\n  My_Agent: { kind: skills, dir: x }", /^errand.yaml:2: agents.My_Agent: An agent's id is/],
     ["agents:\n  tasks: { kind: skills, dir: x }", /^errand.yaml:2: agents.tasks: An agent's id cannot be/],

@@ -141,7 +141,7 @@ describe("a skill that does not load stops the start with its file and line", ()
 
   test.each([
     ["\n\nthrow new Error('No key');", "lib/db.ts:3: Error: No key (imported by a.ts)"],
-    ["\nlet = = 1;", "lib/db.ts:2: Unexpected token (imported by a.ts)"],
+    ["\nconst a = ;", "lib/db.ts:2: Unexpected token (imported by a.ts)"],
     ["\n\nimport 'gone';", 'lib/db.ts:3: Cannot find "gone".'],
   ])("a fault in a file that it imports: %j", async (text, message) => {
     expect(await failure({ "a.ts": 'import "./lib/db.js";', "lib/db.ts": text })).toContain(message);

@@ -1,30 +1,57 @@
-import { watch } from "node:fs";
+import { type FSWatcher, readdirSync, watch } from "node:fs";
+import { join } from "node:path";
 import type { Logger } from "pino";
 
 /** An editor saves a file in several steps. */
 const SETTLE_MS = 100;
-const SOURCE_FILE = /\.([cm]?[jt]s|json)$/i;
-const NOT_THE_AUTHORS = /(^|[\\/])(\.|node_modules[\\/])/;
+/** A source file, or with no extension perhaps a folder. Data that a skill writes beside itself reloads nothing. */
+const MAY_BE_CODE = /^[^.]+$|^[^.].*\.([cm]?[jt]s|json)$/i;
+
+function foldersOf(dir: string): string[] {
+  const below = readdirSync(dir, { withFileTypes: true }).filter(
+    (entry) => entry.isDirectory() && !entry.name.startsWith(".") && entry.name !== "node_modules",
+  );
+  return [dir, ...below.flatMap(({ name }) => foldersOf(join(dir, name)))];
+}
 
 /** Calls `reload` after each change below `dir`, one call at a time. Gives the function that stops watching. */
 export function watchFolder(dir: string, reload: () => Promise<void>, log: Logger): () => Promise<void> {
+  let watchers: FSWatcher[] = [];
   let timer: NodeJS.Timeout | undefined;
   let reloading = Promise.resolve();
-  const settled = (): void => {
-    reloading = reloading.then(reload).then(
-      () => log.info({ dir }, "Reloaded the skills"),
-      (error: Error) => log.error(`The skills stay as they were. ${error.message}`),
+
+  // Folder by folder: on Linux, `recursive` loses track of a file that an editor has saved by renaming.
+  function watchAgain(): void {
+    const fresh = foldersOf(dir).map((folder) =>
+      watch(folder, changed).on("error", (err) => log.error({ err, folder }, "Changes to skills may go unnoticed")),
     );
-  };
-  const watcher = watch(dir, { recursive: true }, (_, name) => {
-    if (name && (!SOURCE_FILE.test(name) || NOT_THE_AUTHORS.test(name))) return;
+    for (const watcher of watchers) watcher.close();
+    watchers = fresh;
+  }
+
+  async function settled(): Promise<void> {
+    try {
+      watchAgain();
+      await reload();
+      log.info({ dir }, "Reloaded the skills");
+    } catch (error) {
+      log.error(`The skills stay as they were. ${(error as Error).message}`);
+    }
+  }
+
+  function changed(_: string, name: string | null): void {
+    if (name && !MAY_BE_CODE.test(name)) return;
     clearTimeout(timer);
-    timer = setTimeout(settled, SETTLE_MS);
-  });
-  watcher.on("error", (err) => log.error({ err, dir }, "Changes to the skills may go unnoticed"));
-  return () => {
-    watcher.close();
+    timer = setTimeout(() => {
+      reloading = reloading.then(settled);
+    }, SETTLE_MS);
+  }
+
+  watchAgain();
+  return async () => {
     clearTimeout(timer);
-    return reloading;
+    await reloading;
+    for (const watcher of watchers) watcher.close();
+    clearTimeout(timer);
   };
 }
