@@ -162,7 +162,8 @@ describe("agent-coordination", () => {
     const childOf = (task) => task.status.message?.parts[0].metadata?.taskId;
     expect(wordsOf(first)).toMatch(/^\[craft:([ab])\] The agent asks for permission \(execute\): make \1/);
     await shop.send("allow", { taskId: childOf(first) });
-    await expect.poll(async () => childOf(await shop.until(first.id, "INPUT_REQUIRED"))).not.toBe(childOf(first));
+    const asksForOther = (task) => stateOf(task) === "INPUT_REQUIRED" && childOf(task) !== childOf(first);
+    await expect.poll(async () => asksForOther(await shop.get(first.id))).toBe(true);
     expect(resultOf(await shop.send("allow", { taskId: first.id })).files).toEqual(["a", "b"]);
   });
 

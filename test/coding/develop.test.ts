@@ -88,6 +88,15 @@ describe("software-development", () => {
     expect(shop.git("status", "--porcelain")).toBe("");
   });
 
+  it("names the commit when git cannot make its branch", async () => {
+    const shop = await startShop([{ do: LIMIT }]);
+    shop.git("branch", "errand");
+    const [, commit] = /in commit (\w+), but got no branch.*errand/s.exec(
+      wordsOf(await shop.send("Add rate limiting")),
+    );
+    expect(shop.git("show", `${commit}:src/limit.txt`)).toBe("5 a minute");
+  });
+
   it("keeps deletions, modes, binary files and odd names, in a diff that git applies", async () => {
     const edit = "rm app.txt; mkdir app.txt; printf '\\0\\1' > 'app.txt/-é x'; echo : > run.sh; chmod +x run.sh";
     const shop = await startShop([{ do: [{ run: edit }, { say: "Done." }] }]);

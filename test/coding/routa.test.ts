@@ -1,5 +1,5 @@
+import { AgentRole, mapAgentRoleToSkillId } from "errand-a2a";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { AgentRole, mapAgentRoleToSkillId } from "../../src/agents/coding/roles.js";
 import { ADMIN_KEY, collect, frames, startErrand, wire } from "../support/server.js";
 import { GATE, opinion, startShop } from "./shop.js";
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { ADMIN_KEY, folder, SECRET, startErrand } from "../support/server.js";
-import { coder, isAlive, NOW, shop as openShop, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import { coder, isAlive, NOW, shop as openShop, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const WRITE = [{ write: { made: "x" } }, { say: "Done." }];
 
@@ -51,6 +51,11 @@ describe("the user's repository", () => {
     expect(resultOf(task).files).toEqual(["app.txt", "made"]);
     expect(state()).toEqual(before);
     expect(shop.git("fsck", "--no-dangling")).toBe("");
+  });
+
+  it("is never taken to be the one around a folder that was named", async () => {
+    const inner = join(repository({ "src/a.txt": "a" }).path, "src");
+    await expect(startShop([], { workspace: { path: inner } })).rejects.toThrow("a folder inside the repository");
   });
 
   it("runs no hook of its own, and no filter that the agent configures", async () => {

@@ -13,8 +13,6 @@ export interface Start {
   branch?: string;
 }
 
-export const branchOf = (taskId: string): string => `errand/${taskId}`;
-
 /** The context's branch as it is now, with any commits that people have added. Undefined once it is deleted. */
 export async function continued({ earlier, workspace }: Job): Promise<Start | undefined> {
   const commit = earlier && (await workspace.repository.resolve(`refs/heads/${earlier.branch}`));
@@ -36,10 +34,16 @@ export function deliver({ ctx, task, workspace }: Job, start: Start, commit: str
   return ctx.step(BRANCH_STEP, async () => {
     const { repository } = workspace;
     const { branch, base } = start;
-    if (branch && (await repository.moveBranch(branch, start.commit, commit))) return { branch, base };
-    const fresh = branchOf(task.id);
-    if (await repository.moveBranch(fresh, undefined, commit)) return { branch: fresh, base };
-    throw new SkillError(`The branch ${fresh} exists already. The work is in commit ${commit}.`);
+    const fresh = `errand/${task.id}`;
+    try {
+      if (branch && (await repository.moveBranch(branch, start.commit, commit))) return { branch, base };
+      if (await repository.moveBranch(fresh, undefined, commit)) return { branch: fresh, base };
+      throw new Error(`${fresh} exists already.`);
+    } catch (cause) {
+      throw new SkillError(`The work is in commit ${commit}, but got no branch. ${(cause as Error).message}`, {
+        cause,
+      });
+    }
   });
 }
 

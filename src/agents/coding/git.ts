@@ -13,6 +13,7 @@ export interface GitOptions {
   accept?: number[];
   /** Git is stopped once it has printed this many bytes. */
   limit?: number;
+  signal?: AbortSignal;
 }
 
 export interface GitOutput {
@@ -23,6 +24,8 @@ export interface GitOutput {
 
 /** Whatever the user's config says, git runs no hook or monitor for us, and keeps no state beside the index. */
 const SETTINGS = [
+  // A commit must be on disk before the step that names it is.
+  "core.fsync=objects,reference",
   "core.hooksPath=/dev/null",
   "core.fsmonitor=false",
   "core.sparseCheckout=false",
@@ -35,8 +38,14 @@ const SETTINGS = [
 const STDERR_CHARACTERS = 2000;
 
 export async function git(args: string[], options: GitOptions): Promise<GitOutput> {
-  const { cwd, env, input, accept = [], limit = Number.POSITIVE_INFINITY } = options;
-  const child = spawn("git", [...SETTINGS, ...args], { cwd, env: { ...env, LC_ALL: "C", GIT_TERMINAL_PROMPT: "0" } });
+  const { cwd, env, input, signal, accept = [], limit = Number.POSITIVE_INFINITY } = options;
+  // Detached, so that Ctrl-C on the server does not fail a task that the next start could finish.
+  const child = spawn("git", [...SETTINGS, ...args], {
+    cwd,
+    signal,
+    detached: true,
+    env: { ...env, LC_ALL: "C", GIT_TERMINAL_PROMPT: "0" },
+  });
   const chunks: Buffer[] = [];
   let size = 0;
   let stderr = "";

@@ -12,6 +12,7 @@ const GITLINK = "160000 ";
 export interface Files {
   dir: string;
   index: string;
+  signal?: AbortSignal;
 }
 
 interface Layout {
@@ -139,8 +140,8 @@ export class Repository {
   }
 
   /** With GIT_DIR given, git never looks at the `.git` in `dir`, which is the agent's to change. */
-  #at({ dir, index }: Files): Partial<GitOptions> {
-    return { cwd: dir, env: { GIT_DIR: this.layout.commonDir, GIT_WORK_TREE: dir, GIT_INDEX_FILE: index } };
+  #at({ dir, index, signal }: Files): Partial<GitOptions> {
+    return { cwd: dir, signal, env: { GIT_DIR: this.layout.commonDir, GIT_WORK_TREE: dir, GIT_INDEX_FILE: index } };
   }
 
   #git(args: string[], options: Partial<GitOptions> = {}): Promise<GitOutput> {

@@ -4,20 +4,8 @@ import { once } from "node:events";
 import type { Readable, Writable } from "node:stream";
 import type { Environment } from "./git.js";
 
-/** Every process with its environment, in a form that procps and BSD share. */
-export const PS_ARGUMENTS: readonly string[] = [
-  "axeww",
-  "-o",
-  "pid=",
-  "-o",
-  "ppid=",
-  "-o",
-  "pgid=",
-  "-o",
-  "stat=",
-  "-o",
-  "command=",
-];
+/** Has `ps` show environments too, in a form that procps and BSD share. */
+export const PS_FORMAT: readonly string[] = "eww -o pid= -o ppid= -o pgid= -o stat= -o command=".split(" ");
 
 const MARK = "ERRAND_WORKTREE_ID";
 
@@ -29,7 +17,7 @@ id=$1 folder=$2 group= found=
 trap '' HUP INT TERM PIPE
 
 members() {
-  ps ${PS_ARGUMENTS.join(" ")} | awk -v id="$id" -v group="$group" -v found=" $found " '
+  ps ax${PS_FORMAT.join(" ")} | awk -v id="$id" -v group="$group" -v found=" $found " '
     $4 ~ /^Z/ { next }
     { parent[$1] = $2 }
     (group != "" && $3 == group) || index($0, "${MARK}=" id) || index(found, " " $1 " ") { tree[$1] }

@@ -7,7 +7,7 @@ import type { CodingConfig } from "./config.js";
 import type { Environment } from "./git.js";
 import { Repository } from "./repository.js";
 import { Slots } from "./slots.js";
-import { PS_ARGUMENTS } from "./watchdog.js";
+import { PS_FORMAT } from "./watchdog.js";
 
 export interface Provider {
   name: string;
@@ -58,11 +58,14 @@ function anchor(argv: string[], baseDir: string): string[] {
 
 async function checkTools(env: Environment): Promise<void> {
   const run = (program: string, args: string[]): Promise<string> =>
-    promisify(execFile)(program, args, { env, maxBuffer: Number.POSITIVE_INFINITY }).then(
+    promisify(execFile)(program, args, { env }).then(
       ({ stdout }) => stdout,
       () => "",
     );
-  const [version, processes] = await Promise.all([run("git", ["version"]), run("ps", [...PS_ARGUMENTS])]);
+  const [version, processes] = await Promise.all([
+    run("git", ["version"]),
+    run("ps", [...PS_FORMAT, "-p", `${process.pid}`]),
+  ]);
   const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
   if (major * 1000 + minor < 2038)
     throw new Error(`It needs git 2.38 or later, and found ${version.trim() || "none"}.`);
@@ -74,9 +77,12 @@ async function openRepository(name: string, path: string, env: Environment): Pro
     if (!(await stat(path)).isDirectory()) throw new Error("It is not a folder.");
     return await Repository.open(path, env);
   } catch (cause) {
-    throw new Error(`The workspace "${name}" at ${path} is not a git repository. ${(cause as Error).message}`, {
-      cause,
-    });
+    throw new Error(
+      `The workspace "${name}" at ${path} cannot be used as a git repository. ${(cause as Error).message}`,
+      {
+        cause,
+      },
+    );
   }
 }
 

@@ -58,7 +58,8 @@ async function start(job: Job, watchdog: Watchdog, dir: string, argv: string[], 
   let ending: Promise<void> | undefined;
   const end = (): Promise<void> => {
     ctx.signal.removeEventListener("abort", end);
-    ending ??= watchdog.endTree();
+    // The kill is for a watchdog that has itself been killed.
+    ending ??= watchdog.endTree().then(() => void process.kill("SIGKILL"));
     return ending;
   };
   ctx.signal.addEventListener("abort", end);
@@ -92,7 +93,7 @@ export function worktreeStep<T>(
       const folder = await mkdtemp(join(shop.worktreeDir, prefixOf(job)));
       const watchdog = new Watchdog(folder, shop.ownEnv);
       try {
-        const files = { dir: join(folder, "work"), index: join(folder, "index") };
+        const files = { dir: join(folder, "work"), index: join(folder, "index"), signal: ctx.signal };
         await populate(job, commit, files);
         return await work({ ...files, start: (argv, env = {}) => start(job, watchdog, files.dir, argv, env) });
       } finally {

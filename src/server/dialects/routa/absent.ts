@@ -7,5 +7,7 @@ const ADVICE =
 /** Routa's routes on a server with no coding agent. They refuse before the body is read. */
 export function addAbsentRoutes(app: FastifyInstance): void {
   const refuse = (): Promise<never> => Promise.reject(new A2AError("NOT_FOUND", ADVICE));
-  app.route({ method: ["GET", "POST", "OPTIONS"], url: "/api/a2a/*", onRequest: refuse, handler: refuse });
+  for (const name of ["card", "rpc", "message"]) {
+    app.route({ method: ["GET", "POST"], url: `/api/a2a/${name}`, onRequest: refuse, handler: refuse });
+  }
 }
