@@ -20,7 +20,15 @@ export default defineConfig({
         extends: true,
         test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/{full,live}/**", "**/node_modules/**"] },
       },
-      { extends: true, test: { name: "full", include: ["test/full/**/*.test.ts"], testTimeout: 300_000 } },
+      {
+        extends: true,
+        test: {
+          name: "full",
+          include: ["test/full/**/*.test.ts"],
+          globalSetup: "test/full/console/build.ts",
+          testTimeout: 300_000,
+        },
+      },
       { extends: true, test: { name: "live", include: ["test/live/**/*.test.ts"], testTimeout: 300_000 } },
     ],
   },
