@@ -39,7 +39,7 @@ export interface TurnResult {
 /** Passes an executor's events on to the task, and notes what the next turn must be shown. */
 class Relay {
   #status: TaskStatus = { state: "TASK_STATE_WORKING" };
-  #direct = false;
+  #direct: true | undefined;
   #metadata: Metadata | undefined;
   readonly #changed = new Map<string, Artifact>();
   readonly #messages: Message[] = [];

@@ -1,0 +1,47 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { WIRES } from "../../contract/clients.js";
+import { contractSkills } from "../../contract/skills.js";
+import { ADMIN_KEY, listenErrand } from "../../support/server.js";
+
+let server: Awaited<ReturnType<typeof listenErrand>>;
+
+beforeAll(async () => {
+  server = await listenErrand({ skills: contractSkills().skills, grpcPort: 0, name: "Ünïcode in a signed card" });
+});
+afterAll(() => server.close());
+
+/** The virtual environments come from .ci/setup/python.sh. */
+async function python(venv: string, script: string, ...args: string[]) {
+  const argv = [`test/full/python/${script}`, server.url, ADMIN_KEY, ...args];
+  const { stdout } = await promisify(execFile)(`${venv}/bin/python`, argv, { env: { PATH: process.env.PATH } });
+  return JSON.parse(stdout);
+}
+
+const CONVERSATION = {
+  verifies: true,
+  verifiesAltered: false,
+  sent: ["completed", "Grüße"],
+  chunks: ["a", "b", "c"],
+  streamed: ["completed", "abc"],
+  asked: ["input_required", "Who is there?"],
+  answered: ["completed", "Hello, Python"],
+  canceled: "canceled",
+};
+
+test.each(WIRES)(
+  "the Python SDK 1.x verifies the card, sends, streams, answers and cancels over $binding $version",
+  async ({ binding, version }) => {
+    const seen = await python(".venv-a2a1", "sdk_1.py", version, binding);
+    expect(seen).toEqual({ ...CONVERSATION, lateCancel: "TaskNotCancelableError" });
+  },
+);
+
+test.each(["JSONRPC", "HTTP+JSON", "GRPC"])(
+  "the Python SDK 0.3 verifies the card, sends, streams, answers and cancels over %s",
+  async (binding) => {
+    const seen = await python(".venv-a2a03", "sdk_03.py", binding);
+    expect(seen).toEqual({ ...CONVERSATION, extendedSkills: expect.arrayContaining(["echo", "backstage"]) });
+  },
+);
