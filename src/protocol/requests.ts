@@ -2,7 +2,7 @@
 // and snake_case names and enum numbers are accepted. Nothing else is coerced.
 
 import { z } from "zod";
-import { A2AError, type FieldViolation } from "./errors.js";
+import { A2AError, type FieldViolation, invalidField } from "./errors.js";
 import { isObject } from "./json.js";
 import type {
   GetTaskRequest,
@@ -37,6 +37,23 @@ export function reader<T>(schema: z.ZodType<T>): (params: unknown) => T {
       })),
     );
   };
+}
+
+/** `configuration.pushNotificationConfig.authentication.schemes` is the deepest list of any request. */
+const LIST_DEPTH = 4;
+
+/**
+ * Call this before reading params of any version. A body has room for millions of items, and a schema would take
+ * seconds to find fault with each. Lists inside parts and metadata are users' data, which no schema walks.
+ */
+export function refuseLongLists(params: unknown, limit: number, path: readonly string[] = []): void {
+  if (Array.isArray(params) && params.length > limit) {
+    throw invalidField(path.join(".").slice(0, 100) || "params", `Past the limit of ${limit} items (limits.parts)`);
+  }
+  if (!isObject(params) || path.length === LIST_DEPTH) return;
+  for (const name in params) {
+    if (typeof params[name] === "object" && name !== "metadata") refuseLongLists(params[name], limit, [...path, name]);
+  }
 }
 
 /** A protobuf message. An empty string is its field's default, and so absent, except in a `oneof`. */

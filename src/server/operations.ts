@@ -11,6 +11,7 @@ import {
   readPushConfigId,
   readSendMessage,
   readTaskId,
+  refuseLongLists,
 } from "../protocol/requests.js";
 import { hasEnded, isParked } from "../protocol/states.js";
 import type { AgentCard, SendMessageRequest, SendMessageResponse, StreamResponse } from "../protocol/types.js";
@@ -45,7 +46,8 @@ function streaming(run: Run<EventStream>, { endsOnQuestion }: { endsOnQuestion: 
 }
 
 /** A message reaches an agent only with its required extensions activated (§3.3.4). */
-function readMessage({ agent, extensions }: Call, params: unknown): SendMessageRequest {
+function readMessage({ config }: ServerContext, { agent, extensions }: Call, params: unknown): SendMessageRequest {
+  refuseLongLists(params, config.limits.parts);
   const missing = agent.extensions?.filter(({ uri, required }) => required && !extensions?.includes(uri));
   if (!missing?.length) return readSendMessage(params);
   const uris = missing.map(({ uri }) => uri).join(",");
@@ -55,22 +57,18 @@ function readMessage({ agent, extensions }: Call, params: unknown): SendMessageR
 }
 
 /** A send that waits is cut off by a revocation, as a stream is. */
-async function sendMessage(
-  { dispatcher, access }: ServerContext,
-  call: Call,
-  params: unknown,
-): Promise<SendMessageResponse> {
+async function sendMessage(context: ServerContext, call: Call, params: unknown): Promise<SendMessageResponse> {
   let revoked = false;
   let unwatch: (() => void) | undefined;
   const onWait = (giveUp: () => void): void => {
     call.onWait?.(giveUp);
-    unwatch = access.onRevoked(call.caller.id, () => {
+    unwatch = context.access.onRevoked(call.caller.id, () => {
       revoked = true;
       giveUp();
     });
   };
   try {
-    const response = await dispatcher.send({ ...call, onWait }, readMessage(call, params));
+    const response = await context.dispatcher.send({ ...call, onWait }, readMessage(context, call, params));
     if (revoked) throw keyRevoked();
     return response;
   } finally {
@@ -91,7 +89,7 @@ function extendedCard({ cards }: ServerContext, { agent, caller, baseUrl = "", v
 export const OPERATIONS = {
   SendMessage: unary(sendMessage),
   SendStreamingMessage: streaming(
-    ({ dispatcher }, call, params) => dispatcher.stream(call, readMessage(call, params)),
+    (context, call, params) => context.dispatcher.stream(call, readMessage(context, call, params)),
     {
       endsOnQuestion: true,
     },

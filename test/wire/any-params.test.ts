@@ -13,7 +13,7 @@ const replaced = (value, [key, ...rest]: string[], by: unknown) =>
   key === undefined ? by : Object.assign(structuredClone(value), { [key]: replaced(value[key], rest, by) });
 
 test("whatever stands in place of any field, the answer is a result or a refusal, never an internal error", async () => {
-  const server = await startWire();
+  const server = await startWire({ skills: { "smart-routing": () => "routed" } });
   const { id } = await server.send("hi");
   const more = {
     contextId: "c",

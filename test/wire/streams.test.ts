@@ -40,6 +40,20 @@ test("a refusal before the stream begins is plain JSON", async () => {
   expect((await response.json()).error.code).toBe(-32001);
 });
 
+test("a v0.3 client that accepts events gets a refusal as one, unless its status must be seen", async () => {
+  const server = await startWire({ rateLimit: 2 });
+  const init = { headers: { accept: "text/event-stream" } };
+  for (const [method, code] of [
+    ["tasks/resubscribe", -32001],
+    ["message/stream", -32602],
+  ]) {
+    const response = await server.post(method, { id: "invented" }, init);
+    expect(response.headers.get("content-type")).toBe("text/event-stream");
+    expect(await collect(frames(response))).toMatchObject([{ data: { id: 1, error: { code } } }]);
+  }
+  expect((await server.post("tasks/resubscribe", { id: "invented" }, init)).status).toBe(429);
+});
+
 test("a task completes with all its output after its client hangs up", async () => {
   const server = await startWire();
   const stream = server.stream(SEND, say("50", { skill: "slow" }));

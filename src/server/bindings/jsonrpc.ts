@@ -6,14 +6,14 @@ import { scopeOf } from "../../agents/dispatcher.js";
 import type { NumberedEvent } from "../../engine/types.js";
 import { A2AError, ERRORS } from "../../protocol/errors.js";
 import { isObject } from "../../protocol/json.js";
-import { readTaskId } from "../../protocol/requests.js";
+import { readTaskId, refuseLongLists } from "../../protocol/requests.js";
 import type { ServerContext } from "../context.js";
 import type { Dialect, RpcAnswer, RpcRequest, StreamAnswer } from "../dialects/dialect.js";
 import { explain, refuse } from "../failures.js";
 import { admit, agentIdOf, authenticating } from "../http-call.js";
 import { versionOf } from "../service-parameters.js";
 import { type Framing, sseError, sseEvent } from "../sse.js";
-import { answerStandard, isV1Method } from "./jsonrpc-methods.js";
+import { answerStandard, isStandardMethod, isV1Method } from "./jsonrpc-methods.js";
 
 type Id = string | number | null;
 
@@ -27,6 +27,7 @@ export interface JsonRpcRoute {
 
 const JSON_TYPE = "application/json; charset=utf-8";
 const ABOUT_A_TASK = ["tasks/get", "tasks/cancel", "tasks/resubscribe"];
+const STREAMING_V03 = ["message/stream", "tasks/resubscribe"];
 
 const isId = (id: unknown): id is string | number => typeof id === "string" || typeof id === "number";
 const idOf = (body: unknown): Id => (isObject(body) && isId(body.id) ? body.id : null);
@@ -50,12 +51,15 @@ function errorBody(id: Id, error: A2AError): unknown {
 }
 
 /** A JSON-RPC error travels in a 200, but for the refusals that HTTP clients and proxies act on. */
+function statusOf({ reason }: A2AError): number {
+  const { code, http } = ERRORS[reason];
+  return code === ERRORS.UNAVAILABLE.code || reason === "BODY_TOO_LARGE" ? http : 200;
+}
+
 export function sendRpcFailure(context: ServerContext, reply: FastifyReply, thrown: unknown): void {
   const error = explain(context, thrown);
-  const { code, http } = ERRORS[error.reason];
-  const status = code === ERRORS.UNAVAILABLE.code || error.reason === "BODY_TOO_LARGE" ? http : 200;
   const body = JSON.stringify(errorBody(idOf(reply.request.body), error));
-  void refuse(reply, error, status).type(JSON_TYPE).send(body);
+  void refuse(reply, error, statusOf(error)).type(JSON_TYPE).send(body);
 }
 
 function framing(id: Id, { present, notification }: StreamAnswer): Framing<NumberedEvent> {
@@ -70,14 +74,35 @@ function framing(id: Id, { present, notification }: StreamAnswer): Framing<Numbe
   };
 }
 
-function answer(context: ServerContext, call: Call, request: RpcRequest, route: JsonRpcRoute): Promise<RpcAnswer> {
-  if (!isV1Method(request.method)) {
+/** Clients of v0.3 read the answer to a streaming method only as events, so they get a refusal as one (v0.3 §3.3.1). */
+function refusalAsStream({ version }: Call, { method, accept }: RpcRequest, error: unknown): StreamAnswer {
+  const streams = version === "0.3" && STREAMING_V03.includes(method) && accept?.includes("text/event-stream");
+  if (!streams || !(error instanceof A2AError) || statusOf(error) !== 200) throw error;
+  return { stream: { taskId: "", next: () => Promise.reject(error), close() {} }, present: () => [] };
+}
+
+/** For any method but v1.0's: v0.3's own, or a dialect's. */
+async function answerOlder(
+  context: ServerContext,
+  call: Call,
+  request: RpcRequest,
+  route: JsonRpcRoute,
+): Promise<RpcAnswer> {
+  const { method, params, versioned } = request;
+  try {
+    if (isStandardMethod(method)) refuseLongLists(params, context.config.limits.parts);
+    if (!versioned && ABOUT_A_TASK.includes(method) && isObject(params) && params.taskId === undefined) {
+      request.task = await context.engine.tasks.read(scopeOf(call), readTaskId(params).id);
+    }
     for (const dialect of route.dialects) {
       const answering = dialect.answer(context, call, request);
+      // Not awaited: a dialect's refusals stay plain JSON.
       if (answering) return answering;
     }
+    return await answerStandard(context, call, request);
+  } catch (error) {
+    return refusalAsStream(call, request, error);
   }
-  return answerStandard(context, call, request);
 }
 
 async function serve(context: ServerContext, route: JsonRpcRoute, reply: FastifyReply): Promise<void> {
@@ -88,10 +113,9 @@ async function serve(context: ServerContext, route: JsonRpcRoute, reply: Fastify
   const version = named ?? (isV1Method(method) ? "1.0" : "0.3");
   const call = await admit(context, reply, version, (route.agentId ?? agentIdOf)(reply.request));
   const request: RpcRequest = { method, params, versioned: named !== undefined, accept: headers.accept, query };
-  if (!named && ABOUT_A_TASK.includes(method) && isObject(params) && params.taskId === undefined) {
-    request.task = await context.engine.tasks.read(scopeOf(call), readTaskId(params).id);
-  }
-  const answered = await answer(context, call, request, route);
+  const answered = await (isV1Method(method)
+    ? answerStandard(context, call, request)
+    : answerOlder(context, call, request, route));
   if ("stream" in answered) context.sse.send(reply, answered.stream, framing(idOf(body), answered));
   else void reply.type(JSON_TYPE).send(JSON.stringify({ jsonrpc: "2.0", id: idOf(body), result: answered.result }));
 }

@@ -9,7 +9,7 @@ import { fromHomie } from "../../../protocol/homie.js";
 import { isObject } from "../../../protocol/json.js";
 import type { Limits } from "../../../protocol/limits.js";
 import { textOf } from "../../../protocol/parts.js";
-import { reader } from "../../../protocol/requests.js";
+import { reader, refuseLongLists } from "../../../protocol/requests.js";
 import type { Metadata, Part, SendMessageRequest } from "../../../protocol/types.js";
 import { sendRequestFromV03 } from "../../../protocol/v03/decode.js";
 
@@ -27,7 +27,7 @@ interface Turn {
   parts: Part[];
 }
 
-const list = z.array(z.unknown()).min(1);
+const list = z.custom<unknown[]>((value) => Array.isArray(value) && value.length > 0, "Expected a list of parts");
 
 const turn = z
   .object({
@@ -41,7 +41,8 @@ const turns = z
   .preprocess((given) => (isObject(given) ? [given] : given), z.array(turn).min(1, "At least one is required"))
   .nullish();
 
-const plainTalk = z.array(z.object({ role: z.string().nullish(), content: z.string() })).min(1);
+const isPlainTurn = (given: unknown): boolean =>
+  isObject(given) && typeof given.content === "string" && typeof (given.role ?? "") === "string";
 
 const readParams = reader(
   z.object({
@@ -62,20 +63,22 @@ function readParts(given: readonly unknown[]): Part[] {
   return sendRequestFromV03(fromHomie({ message: { role: "user", parts } })).message.parts;
 }
 
-function readTurn(given: z.output<typeof turn>): Turn {
-  const content = given.content ?? given.parts ?? [];
-  const parts = typeof content === "string" ? [{ text: content }] : readParts(content);
-  return { role: given.role || "user", content: textOf(parts), parts };
-}
-
 /** The limits of one message hold for the whole conversation, since a skill reads all of it. */
-function checkSize(all: readonly Turn[], { textLimit }: Agent, limits: Limits): void {
-  const past = (limit: keyof Limits, unit: string): Error =>
-    invalidField("messages", `Past the limit of ${limits[limit]} ${unit} (limits.${limit})`);
-  const limit = textLimit ?? "textCharacters";
-  if (all.reduce((sum, { parts }) => sum + parts.length, 0) > limits.parts) throw past("parts", "parts");
-  if (all.reduce((sum, { content }) => sum + content.length, 0) > limits[limit])
-    throw past(limit, "characters of text");
+function readTurns(given: readonly z.output<typeof turn>[], { textLimit }: Agent, limits: Limits): Turn[] {
+  const check = (limit: keyof Limits, unit: string, sizes: number[]): void => {
+    if (sizes.reduce((sum, size) => sum + size, 0) <= limits[limit]) return;
+    throw invalidField("messages", `Past the limit of ${limits[limit]} ${unit} (limits.${limit})`);
+  };
+  const contents = given.map(({ content, parts }) => content ?? parts ?? []);
+  const counts = contents.map((content) => (typeof content === "string" ? 1 : content.length));
+  check("parts", "parts", counts);
+  const all = contents.map((content, at): Turn => {
+    const parts = typeof content === "string" ? [{ text: content }] : readParts(content);
+    return { role: given[at]?.role || "user", content: textOf(parts), parts };
+  });
+  const lengths = all.map(({ content }) => content.length);
+  check(textLimit ?? "textCharacters", "characters of text", lengths);
+  return all;
 }
 
 function request(parts: Part[], metadata: Metadata): SendMessageRequest {
@@ -86,10 +89,9 @@ function request(parts: Part[], metadata: Metadata): SendMessageRequest {
 export function fromSend(params: unknown, agent: Agent, limits: Limits): Translated {
   const given = readParams(params);
   const metadata = given.metadata ?? {};
-  const all = (given.messages ?? given.message ?? []).map(readTurn);
+  const all = readTurns(given.messages ?? given.message ?? [], agent, limits);
   const last = all.findLast(({ role }) => role === "user") ?? all.at(-1);
   if (!last) throw invalidField("messages", 'Required, such as [{"role":"user","content":"hi"}]');
-  checkSize(all, agent, limits);
   const named = given.skill || metadata.skill || (agent.skills.has(DEFAULT_SKILL) ? DEFAULT_SKILL : undefined);
   const skill = chooseSkill(agent, request(last.parts, { skill: named }));
   const messages = all.map(({ role, content }) => ({ role, content }));
@@ -101,7 +103,9 @@ export function fromSkillCall(skill: string, params: unknown, agent: Agent, limi
   const input = params ?? {};
   const { messages, metadata: given } = isObject(input) ? input : ({} as Metadata);
   const metadata = isObject(given) ? given : {};
-  const converses = !agent.skills.get(skill)?.data && plainTalk.safeParse(messages).success;
-  if (converses) return { ...fromSend({ skill, messages, metadata }, agent, limits), input };
+  if (!agent.skills.get(skill)?.data && Array.isArray(messages) && messages.length > 0 && messages.every(isPlainTurn)) {
+    refuseLongLists({ messages }, limits.parts);
+    return { ...fromSend({ skill, messages, metadata }, agent, limits), input };
+  }
   return { request: request([{ data: input }], { ...metadata, skill }), input };
 }
