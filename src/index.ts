@@ -1,4 +1,4 @@
-export { type AgentRole, mapAgentRoleToSkillId } from "./agents/coding/roles.js";
+export { AgentRole, mapAgentRoleToSkillId } from "./agents/coding/roles.js";
 export { fromExecutor } from "./agents/executor/from-executor.js";
 export {
   type A2ASkillHandler,
