@@ -58,6 +58,9 @@ export async function connect(url: string, { binding, version }, options: Client
         keepNullData(event.payload.value.artifact);
         yield sdk.StreamResponse.toJSON(event);
       }
+    } catch (error) {
+      // In v0.3 a JSON-RPC stream's error is an event, and the client wraps what it reads there.
+      throw binding === "JSONRPC" ? (error.cause ?? error) : error;
     } finally {
       hangUp.abort();
     }

@@ -129,6 +129,13 @@ describe.each([V1, V03])("gRPC $version", ({ version, service, parts, task, requ
     expect(detailsOf(await send(Buffer.alloc(0)))).toMatchObject({ field: "message" });
   });
 
+  test("too many parts are refused before any is decoded", async () => {
+    const brokenPart = Buffer.from([(5 << 3) | WireType.LengthDelimited, 1, 0xff]);
+    const message = new BinaryWriter().tag(version === "1.0" ? 2 : 1, WireType.LengthDelimited);
+    const bytes = message.bytes(Buffer.concat(Array(1001).fill(brokenPart))).finish();
+    expect((await send(Buffer.from(bytes))).details).toMatch(/limits\.parts/);
+  });
+
   test("a message past limits.bodyBytes is refused", async () => {
     expect(await send(request("x".repeat(100_000)))).toMatchObject({
       code: status.RESOURCE_EXHAUSTED,

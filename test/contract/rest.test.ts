@@ -51,6 +51,11 @@ describe.each([V1, V03])("/a2a$prefix", ({ prefix, parts, file, canceled }) => {
     expect(await countTasks()).toBe(before);
   });
 
+  test("too many parts are refused before any is checked", async () => {
+    const { error } = await bodyOf(send({ message: message({ [parts]: Array(1001).fill({}) }) }));
+    expect(error.message).toMatch(/limits\.parts/);
+  });
+
   test("unknown fields, enum numbers and proto names are read, and the reply has names and camelCase", async () => {
     const sent = { message_id: "m", context_id: "c", role: 1, [parts]: [{ text: "Hi", novel: 1 }], task_id: null };
     const { task } = await bodyOf(send({ message: { ...sent, novel: 1 }, novel: 1 }));

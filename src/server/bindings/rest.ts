@@ -3,6 +3,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest, HTTPMethods } from "fastify";
 import { type A2AError, ERRORS, invalidField } from "../../protocol/errors.js";
 import { isObject } from "../../protocol/json.js";
+import { refuseLongLists } from "../../protocol/requests.js";
 import type { Metadata, ProtocolVersion } from "../../protocol/types.js";
 import type { ServerContext } from "../context.js";
 import { explain, refuse, statusBody } from "../failures.js";
@@ -76,7 +77,9 @@ async function serve(context: ServerContext, endpoint: Endpoint, reply: FastifyR
   // The path settles the version, so the header can only get a request refused.
   versionOf(reply.request.headers, reply.request.query);
   const call = await admit(context, reply, version);
-  const params = translation.request(paramsOf(reply.request));
+  const given = paramsOf(reply.request);
+  refuseLongLists(given, context.config.limits.parts);
+  const params = translation.request(given);
   if (!operation.streams) {
     sendJson(reply, translation.response(await operation.run(context, call, params), false));
     return;

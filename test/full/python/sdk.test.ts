@@ -38,10 +38,18 @@ test.each(WIRES)(
   },
 );
 
-test.each(["JSONRPC", "HTTP+JSON", "GRPC"])(
+test.each([
+  ["JSONRPC", -32001],
+  ["HTTP+JSON", "A2AClientHTTPError"],
+  ["GRPC", "AioRpcError"],
+])(
   "the Python SDK 0.3 verifies the card, sends, streams, answers and cancels over %s",
-  async (binding) => {
+  async (binding, streamError) => {
     const seen = await python(".venv-a2a03", "sdk_03.py", binding);
-    expect(seen).toEqual({ ...CONVERSATION, extendedSkills: expect.arrayContaining(["echo", "backstage"]) });
+    expect(seen).toEqual({
+      ...CONVERSATION,
+      streamError,
+      extendedSkills: expect.arrayContaining(["echo", "backstage"]),
+    });
   },
 );

@@ -12,6 +12,7 @@ from uuid import uuid4
 import grpc
 import httpx
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
+from a2a.client.errors import A2AClientHTTPError, A2AClientJSONRPCError
 from a2a.types import AgentCard, Message, Part, Role, Task, TaskArtifactUpdateEvent, TaskIdParams, TaskQueryParams, TextPart
 from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from jwt import PyJWKClient
@@ -90,6 +91,12 @@ async def main(url: str, key: str, binding: str) -> dict[str, Any]:
 
         parked = await send("Knock", "ask")
         seen["canceled"] = summary(await client.cancel_task(TaskIdParams(id=parked.id)))[0]
+        try:
+            await anext(connect(streaming=True).resubscribe(TaskIdParams(id="gone")))
+        except A2AClientJSONRPCError as error:
+            seen["streamError"] = error.error.code
+        except (A2AClientHTTPError, grpc.RpcError) as error:
+            seen["streamError"] = type(error).__name__
         seen["extendedSkills"] = [skill.id for skill in (await client.get_card()).skills]
         return seen
 

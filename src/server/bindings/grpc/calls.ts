@@ -80,7 +80,7 @@ export class Calls {
     const { caller, headers } = this.#arrivals.get(rpc.metadata) as { caller: Caller; headers: Headers };
     // The service settles the version, so the metadata can only get a call refused.
     versionOf(headers);
-    const { tenant, params } = read(rpc.request);
+    const { tenant, params } = read(rpc.request, this.context.config.limits);
     // A stream may be open for days, and must not keep its request for as long.
     rpc.request = Buffer.alloc(0);
     const call = await this.context.gate.admit({

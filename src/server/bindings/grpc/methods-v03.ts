@@ -2,10 +2,13 @@
 
 import { LegacyA2AService as Service } from "@a2a-js/sdk/compat/v0_3/server/grpc";
 import { invalidField } from "../../../protocol/errors.js";
+import { refuseLongLists } from "../../../protocol/requests.js";
 import { OPERATIONS, type OperationName } from "../../operations.js";
 import { IN_V03, type Output } from "../proto-v03/operations.js";
 import { card, event, type Part, pushConfig, reply, task } from "./messages-v03.js";
 import { type Definition, decode, type Method } from "./method.js";
+
+const MESSAGE_FIELD = 1;
 
 function method<Name extends OperationName, Request, Response>(
   name: Name,
@@ -17,7 +20,11 @@ function method<Name extends OperationName, Request, Response>(
     path: definition.path,
     version: "0.3",
     operation: OPERATIONS[name],
-    read: (bytes) => ({ params: IN_V03[name].request(toJson(decode(definition, bytes))) }),
+    read(bytes, limits) {
+      const json = toJson(decode(definition, bytes, limits, name.startsWith("Send") ? MESSAGE_FIELD : undefined));
+      refuseLongLists(json, limits.parts);
+      return { params: IN_V03[name].request(json) };
+    },
     write: (output, final) => definition.responseSerialize(fromJson(output as Output<Name>, final)),
   };
 }

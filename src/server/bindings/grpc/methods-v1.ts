@@ -8,6 +8,8 @@ import { OPERATIONS, type OperationName } from "../../operations.js";
 import type { Output } from "../proto-v03/operations.js";
 import { type Definition, decode, type Method } from "./method.js";
 
+const MESSAGE_FIELD = 2;
+
 function method<Name extends OperationName, Request extends { tenant: string }, Response>(
   name: Name,
   definition: Definition<Request, Response>,
@@ -18,8 +20,8 @@ function method<Name extends OperationName, Request extends { tenant: string }, 
     path: definition.path,
     version: "1.0",
     operation: OPERATIONS[name],
-    read(bytes) {
-      const request = decode(definition, bytes);
+    read(bytes, limits) {
+      const request = decode(definition, bytes, limits, name.startsWith("Send") ? MESSAGE_FIELD : undefined);
       return { tenant: request.tenant, params: toJSON(request) };
     },
     write: (output) => definition.responseSerialize(fromJson(output as Output<Name>)),
