@@ -78,6 +78,14 @@ export function chooseEndpoint(found: Discovery, choice: EndpointChoice = {}): E
     binding === "GRPC"
       ? { url: offered.url.replace(/^\w+:\/\/|\/$/g, ""), tls: card.protocol === "https:" }
       : { url: httpAddress(offered.url, card) };
-  const tenant = offered.tenant || undefined;
-  return defined({ ...address, binding, profile: profile ?? profileOf(offered, found), streaming, tenant });
+  const chosen = profile ?? profileOf(offered, found);
+  // The official SDK's v0.3 codec for REST and gRPC drops the `append` of a chunk, so such an agent is polled.
+  const exact = binding === "JSONRPC" || chosen === "a2a-1.0";
+  return defined({
+    ...address,
+    binding,
+    profile: chosen,
+    streaming: streaming && exact,
+    tenant: offered.tenant || undefined,
+  });
 }

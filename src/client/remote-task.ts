@@ -54,6 +54,8 @@ export class RemoteTask {
   #feed: EventFeed | undefined;
   /** Until then, a snapshot that still shows the answered question is taken to be old. */
   #staleUntil = 0;
+  /** Whether output has come by stream since the last snapshot. */
+  #streamed = false;
 
   constructor(client: AgentClient, { id, contextId, marks, status }: Position = {}) {
     this.#client = client;
@@ -161,7 +163,7 @@ export class RemoteTask {
     const feed = this.#feed as EventFeed;
     const opening = await feed.peek();
     // Without a snapshot that is up to date, nothing shows where the events that follow belong. Polling is exact.
-    const exact = opening !== undefined && "task" in opening && !this.#mirror.isAheadOf(opening.task.artifacts ?? []);
+    const exact = opening !== undefined && "task" in opening && !this.#lags(opening.task);
     if (exact) yield* this.#read(feed, options, true);
     this.close();
     return exact;
@@ -192,6 +194,11 @@ export class RemoteTask {
     }
   }
 
+  /** An agent's store may be behind its stream. */
+  #lags({ artifacts = [] }: Task): boolean {
+    return this.#streamed && this.#mirror.isAheadOf(artifacts);
+  }
+
   #rests({ state }: TaskStatus, { untilEnd }: FollowOptions): boolean {
     return hasEnded(state) || (isParked(state) && !untilEnd);
   }
@@ -204,6 +211,7 @@ export class RemoteTask {
     }
     if ("artifactUpdate" in event) {
       const { artifact, append } = event.artifactUpdate;
+      this.#streamed = true;
       yield { artifactUpdate: { ...event.artifactUpdate, append: this.#mirror.note(artifact, append) } };
       return false;
     }
@@ -216,12 +224,12 @@ export class RemoteTask {
     this.contextId = contextId || this.contextId;
     const rests = this.#rests(status, options) && !(this.stillAsks(event.task) && Date.now() < this.#staleUntil);
     if (rests && quiet) return true;
-    // An agent's store may lag behind its stream.
-    if (!rests && this.#mirror.isAheadOf(artifacts)) return false;
+    if (!rests && this.#lags(event.task)) return false;
     for (const artifact of artifacts) {
       const change = this.#mirror.difference(artifact);
       if (change) yield* this.#apply({ artifactUpdate: { taskId, contextId, ...change } }, options);
     }
+    this.#streamed = false;
     if (rests || stamp(status) !== this.#status) yield this.#statusUpdate(status, metadata);
     return rests;
   }

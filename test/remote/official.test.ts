@@ -20,7 +20,7 @@ describe.each(WAYS)("an official v%s agent that %s", (version, _way, options) =>
   test("answers text and data through Errand", async () => {
     const { analyst } = await listed(version, options);
     const task = await analyst.send("", { parts: [{ text: "hello" }, { data: { rooms: 3 } }] });
-    expect(task.status.state).toBe("TASK_STATE_COMPLETED");
+    expect(task.status).toEqual({ state: "TASK_STATE_COMPLETED", timestamp: expect.any(String) });
     expect(outputOf(task)).toBe("You said: hello");
     expect(task.artifacts.at(-1).parts).toMatchObject([{ data: { rooms: 3 } }]);
   });

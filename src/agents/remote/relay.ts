@@ -79,7 +79,7 @@ async function follow(remote: RemoteTask, ctx: SkillContext): Promise<Rest> {
 }
 
 async function conclude(call: Outcall, { state, parts, metadata, direct }: Rest): Promise<SkillResult> {
-  if (state === "TASK_STATE_COMPLETED") return { message: parts, metadata, direct: direct && parts !== undefined };
+  if (state === "TASK_STATE_COMPLETED") return { message: parts, metadata, ...(parts && { direct }) };
   const why = await call.conceal(textOf(parts ?? []));
   const plain = `The remote agent's task ended as ${stateName(state)}${why ? `: ${why}` : "."}`;
   throw new SkillError(why && state !== "TASK_STATE_CANCELED" ? why : plain, {
