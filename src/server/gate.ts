@@ -19,7 +19,7 @@ import {
 const FORWARDING = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
 
 /** A request at the gate, on any binding. */
-export interface Arrival extends Pick<Call, "caller" | "version" | "baseUrl" | "onWait"> {
+interface Arrival extends Pick<Call, "caller" | "version" | "baseUrl" | "onWait"> {
   agentId: string;
   headers: Headers;
 }

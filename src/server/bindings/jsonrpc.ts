@@ -17,7 +17,7 @@ import { answerStandard, isStandardMethod, isV1Method } from "./jsonrpc-methods.
 
 type Id = string | number | null;
 
-export interface JsonRpcRoute {
+interface JsonRpcRoute {
   url: string;
   /** Asked in order, before the standard methods. */
   dialects: readonly Dialect[];
@@ -56,7 +56,7 @@ function statusOf({ reason }: A2AError): number {
   return code === ERRORS.UNAVAILABLE.code || reason === "BODY_TOO_LARGE" ? http : 200;
 }
 
-export function sendRpcFailure(context: ServerContext, reply: FastifyReply, thrown: unknown): void {
+function sendRpcFailure(context: ServerContext, reply: FastifyReply, thrown: unknown): void {
   const error = explain(context, thrown);
   const body = JSON.stringify(errorBody(idOf(reply.request.body), error));
   void refuse(reply, error, statusOf(error)).type(JSON_TYPE).send(body);
