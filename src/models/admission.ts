@@ -11,6 +11,8 @@ const CAP_PERIOD_MS = 30 * DAY_MS;
 const HOLD_MS = HOUR_MS;
 /** Input tokens are a guess until the provider has counted them, so money is set aside for more. */
 const INPUT_MARGIN = 1.5;
+/** A model's chat template may add a system prompt of its own. */
+const TEMPLATE_TOKENS = 64;
 /** Too short for an answer, and the least that OpenAI accepts. */
 const MIN_OUTPUT = 16;
 /** Under a budget or a cap every call needs a limit, and all of a large budget is more than any model accepts. */
@@ -40,7 +42,7 @@ export type Verdict = { quotas?: QuotaUse[] } & (
 );
 
 const worstCost = (price: Price, input: number, output: number): number =>
-  price({ input: Math.ceil(input * INPUT_MARGIN), output });
+  price({ input: Math.ceil(input * INPUT_MARGIN) + TEMPLATE_TOKENS, output });
 
 /** The longest answer that `usd` pays for. */
 function afford(

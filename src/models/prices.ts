@@ -9,6 +9,9 @@ const MESSAGE_TOKENS = 4;
 const FILE_TOKENS = 1500;
 const FILE_BYTES_PER_TOKEN = 128;
 
+/** The length of answer for which a cost is estimated. */
+export const USUAL_OUTPUT = 500;
+
 /** Money is stored and added in whole billionths of a dollar, where floats would drift. */
 export const toNano = (usd: number): number => Math.round(usd * NANO);
 export const toUsd = (nano: number): number => nano / NANO;

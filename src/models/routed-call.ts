@@ -6,7 +6,7 @@ import { Attempt, type Audience } from "./attempt.js";
 import type { CallLog } from "./call-log.js";
 import { type Fault, faultOf, Stall } from "./fault.js";
 import { ModelError } from "./model-error.js";
-import { tokensInBytes, toNano, toUsd } from "./prices.js";
+import { tokensInBytes, toNano, toUsd, USUAL_OUTPUT } from "./prices.js";
 import type { RouterParts } from "./router.js";
 import { REASONS, type Standing } from "./strategies.js";
 import type { Route, Target } from "./targets.js";
@@ -160,7 +160,7 @@ export class RoutedCall {
     if (outcome === "canceled") throw signal.reason;
     return fault
       ? this.#fallBack(candidate, fault, attempt.shown)
-      : this.#report(candidate, attempt.finish as FinishPart);
+      : this.#report(candidate, attempt.finish as FinishPart, maxOutputTokens);
   }
 
   #open({ target, price }: Candidate): ModelCallRow {
@@ -217,7 +217,8 @@ export class RoutedCall {
     return { reason: summary, retryAfterMs: passing ? upstream.health.retryAfterMs : undefined };
   }
 
-  #report({ target, cost }: Candidate, finish: FinishPart): FinishPart {
+  #report({ target, price }: Candidate, finish: FinishPart, limit: number = USUAL_OUTPUT): FinishPart {
+    const cost = price?.({ input: this.plan.inputTokens, output: Math.min(limit, USUAL_OUTPUT) });
     const { name, strategy, targets } = this.plan.route;
     const chosen =
       targets.length === 1 ? "has no other target" : `tries its ${targets.length} targets ${REASONS[strategy]}`;

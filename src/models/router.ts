@@ -1,9 +1,10 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import type { Database } from "../store/database.js";
 import { CallLog } from "./call-log.js";
 import type { RoutingSettings } from "./config.js";
 import type { HealthState } from "./health.js";
-import { estimateTokens } from "./prices.js";
+import { estimateTokens, USUAL_OUTPUT } from "./prices.js";
 import { quotaLeft, readQuotas } from "./quota.js";
 import { type Candidate, type ModelRequest, RoutedCall } from "./routed-call.js";
 import { rank } from "./strategies.js";
@@ -11,8 +12,8 @@ import type { Route, Target, Targets } from "./targets.js";
 import type { FinishPart } from "./types.js";
 import { Upstream } from "./upstream.js";
 
-/** The length of answer for which targets' prices are compared. */
-const USUAL_OUTPUT = 500;
+/** A skill may have left a call running that nothing aborts. */
+const CLOSE_MS = 2000;
 /** Short enough to be in the lowest tier of any price. */
 const SAMPLE_TOKENS = 1000;
 
@@ -98,7 +99,7 @@ export class Router {
 
   /** Waits until the calls that were aborted with their tasks have been stored. */
   async close(): Promise<void> {
-    await Promise.allSettled(this.#running);
+    await Promise.race([Promise.allSettled(this.#running), sleep(CLOSE_MS, undefined, { ref: false })]);
     await this.#calls.close();
   }
 

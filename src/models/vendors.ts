@@ -1,4 +1,4 @@
-import type { ModelSettings, ProviderSettings } from "./config.js";
+import { httpUrl, type ModelSettings, type ProviderSettings } from "./config.js";
 
 interface Vendor {
   type: ProviderSettings["type"];
@@ -59,12 +59,20 @@ export interface Provider extends ProviderSettings {
 const keyOf = (vendor: Vendor, env: ModelSettings["env"]): string | undefined =>
   vendor.keyVariables.map((name) => env[name]?.trim()).find(Boolean);
 
+function urlOf({ type, baseUrl, urlVariable }: Vendor, env: ModelSettings["env"]): string {
+  const given = urlVariable && env[urlVariable]?.trim().replace(/\/+$/, "");
+  if (!given) return baseUrl;
+  if (!httpUrl.safeParse(given).success) throw new Error(`${urlVariable} must be an http or https URL.`);
+  // Anthropic's own clients take it without the version.
+  return type === "anthropic" && !given.endsWith("/v1") ? `${given}/v1` : given;
+}
+
 function complete(id: string, settings: ProviderSettings, env: ModelSettings["env"]): Provider {
   const vendor: Vendor | undefined = Object.values(VENDORS).find(
     ({ type, baseUrl }) => type === settings.type && (type !== "openai-compatible" || baseUrl === settings.baseUrl),
   );
   if (!vendor) return { ...settings, id, vendor, baseUrl: settings.baseUrl as string };
-  const usualUrl = (vendor.urlVariable && env[vendor.urlVariable]?.trim()) || vendor.baseUrl;
+  const usualUrl = urlOf(vendor, env);
   const baseUrl = settings.baseUrl ?? usualUrl;
   // The vendor's key goes to the vendor alone, and not to another address that speaks its protocol.
   const apiKey = settings.apiKey || (baseUrl === usualUrl ? keyOf(vendor, env) : undefined);

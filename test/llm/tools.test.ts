@@ -11,7 +11,7 @@ import {
   WEBHOOK_SECRET,
 } from "../support/models.js";
 import type { Script } from "../support/provider.js";
-import { replyOf, startErrand } from "../support/server.js";
+import { replyOf, say, startErrand } from "../support/server.js";
 
 const inputSchema = { type: "object", properties: { id: { type: "integer" } }, required: ["id"] };
 const call = (name: string, input: unknown = { id: 7 }) => ({ tools: [{ name, input }] });
@@ -217,4 +217,19 @@ test("an agent that calls itself stops at the hop limit", async () => {
   const { chat, provider } = await start(script, { me: { agent: "shop" } }, { limits: { hops: 2 } });
   expect(replyOf(await chat("Go"))).toContain("limits.hops");
   expect(provider.requests).toHaveLength(6);
+});
+
+test("the caller's trace goes on through the model's request to the webhook", async () => {
+  const collector = await startEndpoint(() => ({}));
+  const shop = await startEndpoint(() => "found");
+  const env = { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url };
+  const { agent, server } = await start([call("find"), "Done."], { find: { url: shop.url } }, { env });
+  const traceId = "4bf92f3577b34da6a3ce929d0e0e4736";
+  await agent.call("SendMessage", say("Go"), { headers: { traceparent: `00-${traceId}-00f067aa0ba902b7-01` } });
+  await server.close();
+  expect(shop.requests[0].headers.traceparent).toContain(traceId);
+  const spans = collector.requests.flatMap(({ body }) =>
+    JSON.parse(body).resourceSpans[0].scopeSpans.flatMap(({ spans }) => spans),
+  );
+  expect(spans.filter(({ name }) => name === "chat small")).toMatchObject([{ traceId }, { traceId }]);
 });

@@ -45,7 +45,7 @@ test("structured output and a budget reach the provider", async () => {
       .city;
   });
   expect(replyOf(task)).toBe("Oslo");
-  expect(provider.requests[0].body).toMatchObject({ max_tokens: 95, response_format: { type: "json_schema" } });
+  expect(provider.requests[0].body).toMatchObject({ max_tokens: 63, response_format: { type: "json_schema" } });
 });
 
 test("generateText falls back even from half an answer, since no one has seen it", async () => {

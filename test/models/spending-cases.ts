@@ -26,11 +26,11 @@ export function spendingCases(start: (options: ErrandOptions) => Promise<[Server
     await expect.poll(() => refused + provider.requests.length).toBe(12);
     open();
     const tasks = await Promise.all(sent);
-    expect(provider.requests.map(({ body }) => body.max_tokens).sort()).toEqual([1794, 4096, 4096]);
+    expect(provider.requests.map(({ body }) => body.max_tokens).sort()).toEqual([1698, 4096, 4096]);
     expect(statusText(tasks.find(({ status }) => status.state === "TASK_STATE_REJECTED"))).toContain(
       "spending cap of $0.02",
     );
-    expect((await readApi(nodes[1], `/usage?key=${id}`)).total.cost).toBe(0.01999);
+    expect((await readApi(nodes[1], `/usage?key=${id}`)).total.cost).toBe(0.019798);
     expect((await route(nodes[1])).status.state).toBe("TASK_STATE_COMPLETED");
   });
 
@@ -39,7 +39,7 @@ export function spendingCases(start: (options: ErrandOptions) => Promise<[Server
     const nodes = await start({ providers: { local: provider.config } });
     const { key } = await makeKey(nodes[0], { name: "capped", spendingCap: 0.001 });
     for (const node of nodes) await route(node.agent(undefined, key));
-    expect(provider.requests.map(({ body }) => body.max_tokens)).toEqual([495, 488]);
+    expect(provider.requests.map(({ body }) => body.max_tokens)).toEqual([463, 456]);
   });
 
   test.for(["requestsPerMinute", "requestsPerDay"])(

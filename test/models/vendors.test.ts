@@ -146,6 +146,12 @@ test("each vendor's key variable turns it on, with a default model whose price i
   );
 });
 
+test("ANTHROPIC_BASE_URL is read as Anthropic's own clients read it", async () => {
+  const proxy = await startEndpoint((_, response) => response.writeHead(404).end());
+  await route(await startErrand({ env: { ANTHROPIC_API_KEY: "scripted-key", ANTHROPIC_BASE_URL: `${proxy.url}/` } }));
+  expect(proxy.requests).toMatchObject([{ url: "/v1/messages", headers: { "x-api-key": "scripted-key" } }]);
+});
+
 test("a vendor's key is not sent to another address that speaks its protocol", async () => {
   vi.stubEnv("OPENAI_API_KEY", "sk-for-openai-only");
   const proxy = await startProvider();

@@ -80,7 +80,7 @@ class AgentTurn {
 
   async #think(): Promise<ModelStep> {
     const { model, systemPrompt, maxSteps, temperature, maxOutputTokens, budget } = this.agent;
-    const offer = await this.toolbox.offer();
+    const offer = await this.toolbox.offer(this.#steps.at(-1)?.unavailable ?? []);
     const { unavailable, tools } = offer;
     const notes = unavailable.map((name) => `The tools of "${name}" cannot be reached at the moment.`);
     const last = this.#steps.length + 1 >= maxSteps;

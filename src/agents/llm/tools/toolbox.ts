@@ -8,6 +8,8 @@ import type { McpServer } from "./mcp-pool.js";
 import { callWebhook, type ToolRequest } from "./webhook.js";
 
 const NAME_LENGTH = 64;
+/** Of a name that has to be changed. A digest follows, to keep it unique. */
+const KEPT_LENGTH = 57;
 
 const MESSAGE_SCHEMA = {
   type: "object",
@@ -45,7 +47,7 @@ function mcpToolName(server: string, tool: string): string {
   const name = `${server}_${tool}`;
   const plain = name.replace(/[^\w-]/g, "_");
   if (plain === name && name.length <= NAME_LENGTH) return name;
-  return `${plain.slice(0, NAME_LENGTH - 7)}_${digestOf(name).slice(0, 6)}`;
+  return `${plain.slice(0, KEPT_LENGTH)}_${digestOf(name).slice(0, 6)}`;
 }
 
 /** An agent's tools of all three kinds. What comes back from one has its credentials masked. */
@@ -66,8 +68,9 @@ export class Toolbox {
     ];
   }
 
-  async offer(): Promise<Offer> {
-    const { tools, unavailable } = await this.#gather();
+  /** A turn waits only once for a server that is `down`. */
+  async offer(down: readonly string[]): Promise<Offer> {
+    const { tools, unavailable } = await this.#gather((server) => !down.includes(server));
     return {
       tools: [...tools.values()].map(({ name, description, inputSchema }) => ({
         type: "function",
@@ -91,7 +94,9 @@ export class Toolbox {
   async run(name: string, request: ToolRequest): Promise<ToolOutcome> {
     try {
       // Looked up again, because the agent may have been changed while the task was parked.
-      const tool = (await this.#gather()).tools.get(name);
+      const tool = (await this.#gather((server) => name.startsWith(`${server}_`.slice(0, KEPT_LENGTH)))).tools.get(
+        name,
+      );
       const outcome = (await tool?.run?.(request)) ?? { ok: false, text: `The tool "${name}" is not available now.` };
       return { ok: outcome.ok, text: this.#redact(outcome.text) };
     } catch (error) {
@@ -102,11 +107,14 @@ export class Toolbox {
     }
   }
 
-  async #gather(): Promise<{ tools: Map<string, Tool>; unavailable: string[] }> {
+  async #gather(wanted: (server: string) => boolean): Promise<{ tools: Map<string, Tool>; unavailable: string[] }> {
     this.#declared ??= Promise.all(
       Object.entries(this.agent.tools).map(([name, settings]) => this.#declare(name, settings)),
     );
-    const lists = await Promise.all([this.#declared, ...this.#servers.map((server) => this.#list(server))]);
+    const lists = await Promise.all([
+      this.#declared,
+      ...this.#servers.map((server) => (wanted(server.name) ? this.#list(server) : undefined)),
+    ]);
     const tools = new Map<string, Tool>();
     for (const tool of lists.flatMap((list) => list ?? [])) {
       if (tool.permission !== "deny" && !tools.has(tool.name)) tools.set(tool.name, tool);
