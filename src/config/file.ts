@@ -15,7 +15,8 @@ export interface ConfigFile extends Source {
 
 function readText(path: string): string {
   try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
+    // The parser takes a lone CR for no line end, so a comment would swallow the rest of such a file.
+    return new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)).replace(/\r\n?/g, "\n");
   } catch (cause) {
     const { code, message } = cause as NodeJS.ErrnoException;
     if (code === "ENOENT") throw new Error(`There is no config file ${path}.`, { cause });
@@ -25,6 +26,9 @@ function readText(path: string): string {
 }
 
 function describeSyntaxError({ code, message, pos }: Yaml.YAMLError, text: string): string {
+  const line = text.slice(text.lastIndexOf("\n", pos[0]) + 1).split("\n", 1)[0] ?? "";
+  if (line.startsWith("```")) return "Remove the ``` lines, which belong to Markdown";
+  if (/(^\s*|:)\u00a0/.test(line)) return "This line has a no-break space, as from a web page. Type a plain one";
   if (code === "MULTIPLE_DOCS") return "The file has a second document. Remove this ---";
   if (code === "DUPLICATE_KEY") return "This key is given twice";
   // Inside { } and [ ], YAML takes the brace of a reference for its own.

@@ -82,6 +82,7 @@ describe("a file as people save it", () => {
 
   test.each([
     ["with a BOM and CRLF", `\uFEFF${clean.replaceAll("\n", "\r\n")}`],
+    ["with CR alone", `# A comment\n${clean}`.replaceAll("\n", "\r")],
     ["with document markers", `---\n${clean}...\n`],
     ["with sections whose lines are all commented out", `${clean}agents:\n#  a: 1\nlimits:\nport:\n`],
   ])("%s", (_, yaml) => expect(load(yaml)).toMatchObject({ ...expected, port: 4280 }));
@@ -126,6 +127,8 @@ describe("faults", () => {
     ["port: 1\nport: 2", /^errand.yaml:2: This key is given twice/],
     ["tasks:\n\ttimeout: 1s", /^errand.yaml:2: Tabs are not allowed/],
     ["tasks: { timeout: ${T} }", /^errand.yaml:1: Inside { } or \[ \], put a reference in quotes/],
+    ["port: 1\nname:\u00a0A\nhost: a", /^errand.yaml:2: This line has a no-break space/],
+    ["```yaml\nport: 1\n```", /^errand.yaml:1: Remove the ``` lines/],
     ["name: *star", /^errand.yaml:1: There is no anchor/],
     ["name: !bang", /^errand.yaml:1: Unresolved tag/],
     ["port: 1\n---\nport: 2", /^errand.yaml:2: The file has a second document/],

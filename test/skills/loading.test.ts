@@ -46,6 +46,7 @@ describe("a folder outside any project", () => {
 
   test.each([
     ["a.js", skill('"ok"')],
+    ["A.TS", skill('"ok" as string')],
     [
       "a.mjs",
       `import { defineSkill } from "errand-a2a"; export default defineSkill({ description: "d", run: () => "ok" })`,

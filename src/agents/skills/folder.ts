@@ -72,7 +72,7 @@ async function loadFile(jiti: Jiti, cache: ModuleCache, id: string, filename: st
   };
   try {
     // Always compiled, since Node would keep its own copy of a .js file for good, and knows no virtual modules.
-    const options = { filename, cache, async: true, forceTranspile: true };
+    const options = { filename, ext: parse(filename).ext.toLowerCase(), cache, async: true, forceTranspile: true };
     if (!cache[filename]) await jiti.evalModule(readSource(filename), options);
     return toSkill(id, chooseExport(Object(cache[filename]?.exports)));
   } catch (error) {
