@@ -36,7 +36,7 @@ export interface Workshop {
   ownEnv: Environment;
 }
 
-export interface Surroundings {
+interface Surroundings {
   baseDir: string;
   env: Readonly<Record<string, string | undefined>>;
   /** Values that no child process may be given. */
