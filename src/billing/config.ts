@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { amount, toMillionths } from "./amount.js";
 
-/** YAML reads a bare 0x... as a number, and its digits are lost. */
+/** Some wallets export a key without its 0x. */
 function hex(bytes: number): z.ZodType<`0x${string}`, string> {
-  const error = `Expected 0x and ${bytes * 2} hexadecimal digits, in quotes`;
+  const error = `Expected 0x and ${bytes * 2} hexadecimal digits`;
   const pattern = new RegExp(`^(0x)?[\\da-fA-F]{${bytes * 2}}$`);
   return z
     .string({ error })

@@ -53,7 +53,7 @@ export const audit = z.object({
   openReservations: z.number(),
 });
 
-export type Movement = z.input<typeof movement>;
+type Movement = z.input<typeof movement>;
 export type Balance = z.output<typeof balance>;
 
 const showBalance = ({ account, available, reserved }: Posting): Balance => ({

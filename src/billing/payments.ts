@@ -24,7 +24,7 @@ export interface Payment {
   receipt: Receipt;
 }
 
-export interface PaymentRecord extends Receipt {
+interface PaymentRecord extends Receipt {
   id: number;
   taskId: string;
   agent: string;

@@ -1,4 +1,4 @@
-export type OutboundFailure = "refused" | "unreachable" | "timeout" | "redirect" | "too-large";
+type OutboundFailure = "refused" | "unreachable" | "timeout" | "redirect" | "too-large";
 
 /** Its message never names the address, so it may be shown to a caller who must not learn that. */
 export class OutboundError extends Error {

@@ -9,7 +9,7 @@ import { OutboundError } from "./outbound-error.js";
 
 export { OutboundError } from "./outbound-error.js";
 
-export interface OutboundInit extends RequestInit {
+interface OutboundInit extends RequestInit {
   /** For the whole exchange, the body included. The default is 30 s; 0 or Infinity sets no limit. */
   timeoutMs?: number;
   /** The default is 16 MiB. */

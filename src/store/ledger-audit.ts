@@ -1,7 +1,7 @@
 import { ENDED_STATES } from "../protocol/states.js";
 import type { Database } from "./database.js";
 
-export interface AuditRow {
+interface AuditRow {
   sum: number;
   unbalancedTransfers: number;
   driftedAccounts: number;

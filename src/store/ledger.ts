@@ -1,6 +1,6 @@
 import type { Dialect, Sql, Transaction } from "./database.js";
 
-export type TransferKind = "grant" | "withdrawal" | "reserve" | "release" | "charge";
+type TransferKind = "grant" | "withdrawal" | "reserve" | "release" | "charge";
 
 /** An account's balance, or a change to it. */
 export interface Posting {

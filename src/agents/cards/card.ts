@@ -4,12 +4,12 @@ import { type Agent, agentUrl, HOST } from "../agent.js";
 import type { Skill } from "../skill.js";
 
 /** Its `params.skills` has the JSON Schema of each skill's data part, by the skill's id. */
-export const DATA_SCHEMAS = "urn:errand:data-schemas:v1";
+const DATA_SCHEMAS = "urn:errand:data-schemas:v1";
 
 const DEFAULT_MODES = ["text/plain", "application/json"];
 
 /** All that a card depends on beside its agent. */
-export interface CardView {
+interface CardView {
   baseUrl: string;
   grpcPort: number | undefined;
   /** Whether the server takes calls without a key. */
@@ -96,7 +96,7 @@ export function buildCard(agent: Agent, view: CardView): AgentCard {
     capabilities: {
       streaming: true,
       pushNotifications: true,
-      extendedAgentCard: true,
+      ...(!view.open && { extendedAgentCard: true }),
       ...(offered.length > 0 && { extensions: offered }),
     },
     ...(!view.open && security()),

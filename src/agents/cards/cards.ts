@@ -7,7 +7,7 @@ import type { CardSigner } from "./signer.js";
 
 export const JWKS_PATH = "/.well-known/jwks.json";
 
-export interface CardOptions {
+interface CardOptions {
   /** Without `1.0`, the card is one that clients of both versions can read. */
   version?: ProtocolVersion;
   /** Adds the hidden skills. */
