@@ -11,7 +11,7 @@ import { Settings, type SettingValues } from "./settings.js";
 /** Stored once a server has run with ERRAND_API_KEY, so that losing the variable does not open it. */
 const CLOSED = "access:closed";
 
-export interface AccessOptions {
+interface AccessOptions {
   /** The admin key from the environment. */
   apiKey: string | undefined;
   defaults: SettingValues;

@@ -49,7 +49,7 @@ export const publicKey = z.object({
 
 export type Key = z.output<typeof publicKey>;
 
-export interface CreatedKey {
+interface CreatedKey {
   id: string;
   name: string;
   key: string;

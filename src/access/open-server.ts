@@ -1,6 +1,6 @@
 import { BlockList, isIP } from "node:net";
 
-export interface Exposure {
+interface Exposure {
   host: string;
   publicUrl?: string | undefined;
   trustProxy: boolean;

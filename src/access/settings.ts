@@ -23,7 +23,7 @@ export const settingsChange = z.strictObject({
 });
 
 export type SettingValues = z.output<typeof liveSettings>;
-export type SettingName = keyof SettingValues;
+type SettingName = keyof SettingValues;
 
 const NAMES = liveSettings.keyof().options;
 

@@ -8,7 +8,7 @@ type Env = Readonly<Record<string, string | undefined>>;
 /** `${NAME}`, `${NAME:-fallback}`, or `$${`, which stands for `${`. */
 const REFERENCE = /\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g;
 
-export interface ConfigFile extends Source {
+interface ConfigFile extends Source {
   /** The values that name a variable which is not set. They keep the reference as their text. */
   unset: Path[];
 }

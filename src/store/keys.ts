@@ -1,6 +1,6 @@
 import type { Sql, Transaction } from "./database.js";
 
-export interface KeyLimits {
+interface KeyLimits {
   /** Requests a minute. Null leaves it to the setting `rateLimit`, and 0 is no limit. */
   rateLimit: number | null;
   /** USD of model usage for each 30 days. */
@@ -8,7 +8,7 @@ export interface KeyLimits {
 }
 
 /** Times are milliseconds since 1970. */
-export interface KeyRow extends KeyLimits {
+interface KeyRow extends KeyLimits {
   id: string;
   name: string;
   digest: string;

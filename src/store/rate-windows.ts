@@ -1,6 +1,6 @@
 import type { Database } from "./database.js";
 
-export interface RateCount {
+interface RateCount {
   used: number;
   msLeft: number;
 }

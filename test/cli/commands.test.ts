@@ -56,6 +56,17 @@ test("settings and agents are switched beside a running server", async () => {
   });
 });
 
+test("a remote agent that fails its check is approved only by force", async () => {
+  const { url } = await startErrand({ a2aEnabled: false });
+  const cwd = folder({ "errand.yaml": `agents:\n  far: { kind: remote, url: "${url}/a2a" }`, ".errand/errand.db": "" });
+  const agents = (...args: string[]) => runErrand(["agents", ...args, "--json"], { cwd });
+  await agents("suspend", "far");
+  const refused = await agents("approve", "far");
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining("--force") });
+  expect(JSON.parse(refused.stdout)).toMatchObject({ review: "suspended", report: { passed: false } });
+  expect(JSON.parse((await agents("approve", "far", "--force")).stdout)).toMatchObject({ review: "approved" });
+});
+
 test("a backup taken under load holds every task that was acknowledged before it, and can be served", async () => {
   const server = await start({ skills: { echo: (task) => task.text } });
   const before = await Promise.all(["a", "b", "c"].map((text) => server.send(text, { skill: "echo" })));

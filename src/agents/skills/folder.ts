@@ -8,7 +8,7 @@ import { loadError, shortPath } from "./load-error.js";
 const SKILL_FILE = /^[^._#].*(?<!\.(d|test|spec))\.[cm]?[jt]s$/i;
 const HANDLER_NAME = /^execute[A-Z0-9_]|.Handler$/;
 
-export interface FolderOptions {
+interface FolderOptions {
   /** What a skill may import though nothing is installed beside it. */
   modules: Record<string, unknown>;
   /** Where to keep compiled files, which saves the next start from loading the compiler. */
