@@ -43,7 +43,9 @@ function httpAddress(written: string, card: URL): string {
     throw new AgentError("invalid", "The address on the agent's card is not an http or https URL.");
   }
   const misnamed = OWN_NAMES.includes(url.hostname) && url.hostname !== card.hostname;
-  return misnamed ? `${card.origin}${url.pathname}${url.search}` : url.href;
+  // A server behind a TLS proxy often does not know of it, and credentials must not go out in the clear.
+  const downgraded = card.protocol === "https:" && url.protocol === "http:" && url.hostname === card.hostname;
+  return misnamed || downgraded ? `${card.origin}${url.pathname}${url.search}` : url.href;
 }
 
 /** Prefers JSON-RPC, and v1.0. */

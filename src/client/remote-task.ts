@@ -113,7 +113,9 @@ export class RemoteTask {
     this.#staleUntil = Date.now() + this.#client.timeoutMs;
     try {
       if (this.#feed && (yield* this.#read(this.#feed, options, false))) return;
-      let subscribing = this.#client.endpoint.streaming;
+      // v0.3 promises no snapshot to a subscriber, and its Python SDK stores each chunk once more for every one.
+      const { streaming, profile } = this.#client.endpoint;
+      let subscribing = streaming && (profile === "a2a-1.0" || profile === "custom");
       for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 1.5, LONGEST_PAUSE_MS)) {
         if (yield* this.#apply({ task: await this.#look(signal) }, options)) return;
         if (subscribing) subscribing = yield* this.#subscribe(options);

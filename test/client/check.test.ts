@@ -1,5 +1,6 @@
 import { checkAgent, connect, RemoteTask } from "errand-a2a/client";
 import { expect, test } from "vitest";
+import { chooseEndpoint } from "../../src/client/endpoint.js";
 import { homieAgent, officialAgent, scriptedAgent, taskIn } from "../support/remote.js";
 import { ADMIN_KEY, collect, say, startErrand } from "../support/server.js";
 
@@ -88,4 +89,14 @@ test.each(["HTTP+JSON", "GRPC"] as const)("the client speaks %s in both versions
     expect((await agent.get(task.id as string)).status.state).toBe("TASK_STATE_COMPLETED");
     await expect(agent.get("invented")).rejects.toMatchObject({ name: "AgentError", failure: "refused" });
   }
+});
+
+test.each([
+  ["http://agent.example:8000/rpc", "https://agent.example/rpc"],
+  ["http://0.0.0.0:8000/rpc", "https://agent.example/rpc"],
+  ["/rpc", "https://agent.example/rpc"],
+  ["https://calls.example/rpc", "https://calls.example/rpc"],
+])("a card served over https that names %s is called at %s", (url, called) => {
+  const card = { capabilities: {}, supportedInterfaces: [{ url, protocolBinding: "JSONRPC", protocolVersion: "1.0" }] };
+  expect(chooseEndpoint({ url: "https://agent.example/card.json", card, json: card } as never).url).toBe(called);
 });

@@ -134,12 +134,11 @@ test("what a mirror passes on adds up to the artifact, however chunks and snapsh
     seen: fc.constantFrom("live", "missed", "snapshot"),
   });
   const flat = (all) => all.map(({ text, data }) => text ?? `<${data}>`).join("");
-  const joined = (all) =>
-    all.reduce(
-      (done, one) =>
-        one.text && done.at(-1)?.text ? done.with(-1, { text: done.at(-1).text + one.text }) : [...done, one],
-      [],
-    );
+  const joined = (all) => {
+    const done = [];
+    for (const one of all) done.push(one.text && done.at(-1)?.text ? { text: done.pop().text + one.text } : one);
+    return done;
+  };
 
   const addsUp = fc.property(fc.array(move, { minLength: 1 }), (moves) => {
     let [mirror, theirs, ours, behind, replaced] = [new Mirror(), [], [], false, false];

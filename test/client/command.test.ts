@@ -19,7 +19,9 @@ describe.each(VERSIONS)("against an official v%s agent", (version) => {
     const { output, exited } = command(remote.url).start(["stream", "hold"]);
     await expect.poll(() => output.stdout).toBe("one ");
     remote.server.closeAllConnections();
-    await expect.poll(() => remote.requests.some(({ method }) => /subscribe/i.test(method))).toBe(true);
+    await expect
+      .poll(() => remote.requests.some(({ method }) => ["SubscribeToTask", "tasks/get"].includes(method)))
+      .toBe(true);
     remote.release();
     expect(await exited).toMatchObject({ code: 0, stdout: "one two three\n", stderr: "Thinking\n" });
     expect(remote.runs).toHaveLength(1);

@@ -126,7 +126,9 @@ describe.each(VERSIONS)("an official v%s agent", (version) => {
     const events = collect(analyst.stream("SubscribeToTask", { id }));
     await expect.poll(async () => outputOf(await analyst.get(id))).toBe("one ");
     remote.server.closeAllConnections();
-    await expect.poll(() => remote.requests.some(({ method }) => /subscribe/i.test(method))).toBe(true);
+    await expect
+      .poll(() => remote.requests.some(({ method }) => ["SubscribeToTask", "tasks/get"].includes(method)))
+      .toBe(true);
     remote.release();
     const chunks = (await events).map(
       ({ task, artifactUpdate }) => task ?? { artifacts: artifactUpdate && [artifactUpdate.artifact] },

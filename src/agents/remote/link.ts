@@ -5,7 +5,7 @@ import type { CheckReport } from "../../client/check/report.js";
 import { type Credentials, credentialHeaders } from "../../client/credentials.js";
 import { discover } from "../../client/discover.js";
 import { type Binding, chooseEndpoint, type Endpoint } from "../../client/endpoint.js";
-import type { Fetch } from "../../client/http.js";
+import { DEFAULT_TIMEOUT_MS, type Fetch } from "../../client/http.js";
 import type { Mapping } from "../../client/profiles.js";
 import type { Outbound } from "../../outbound/outbound.js";
 import type { Limits } from "../../protocol/limits.js";
@@ -58,9 +58,10 @@ export class Link {
 
   /** Reads the card. An agent without one can be listed if its listing names a profile. */
   async read(signal?: AbortSignal): Promise<Reading> {
-    const { url, endpoint: given, profile } = this.#listing;
+    const { url, endpoint: given, profile, timeout = DEFAULT_TIMEOUT_MS } = this.#listing;
     try {
-      const found = await discover(url, { ...this.#options, signal });
+      const timeoutMs = Math.min(timeout, DEFAULT_TIMEOUT_MS);
+      const found = await discover(url, { ...this.#options, timeoutMs, signal });
       const endpoint = chooseEndpoint(found, { endpoint: given, profile, bindings: BINDINGS });
       return readingOf(found, endpoint, (text) => this.conceal(text, endpoint));
     } catch (error) {

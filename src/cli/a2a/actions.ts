@@ -77,6 +77,8 @@ export const card: Action = withAgent(async ({ found: { card, json }, endpoint }
 });
 
 export const send: Action = withAgent(async (agent, flags, words) => {
+  // Some agents stop work when their stream is dropped.
+  if (flags.wait === false) agent.endpoint.streaming = false;
   const task = await begin(agent, flags, words);
   if (flags.wait === false && task.id !== undefined) {
     task.close();

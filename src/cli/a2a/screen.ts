@@ -33,7 +33,9 @@ export class Screen {
       if (state === "TASK_STATE_COMPLETED" && this.#printed.size === 0) this.#output("", message.parts);
       // The reason for any other end is part of the error.
       else if (state === "TASK_STATE_COMPLETED" || !hasEnded(state)) {
-        this.remark(`${isParked(state) ? "? " : ""}${wordsOf(message.parts)}`);
+        // Data beside a text usually says the same to a program.
+        const words = message.parts.filter((part) => part.data === undefined);
+        this.remark(`${isParked(state) ? "? " : ""}${wordsOf(words.length > 0 ? words : message.parts)}`);
       }
     }
   }
