@@ -76,7 +76,12 @@ async function sendMessage(context: ServerContext, call: Call, params: unknown):
   }
 }
 
-function extendedCard({ cards }: ServerContext, { agent, caller, baseUrl = "", version }: Call): Promise<AgentCard> {
+function extendedCard(
+  { access, cards }: ServerContext,
+  { agent, caller, baseUrl = "", version }: Call,
+): Promise<AgentCard> {
+  // §13.3 allows it only behind authentication.
+  if (access.open) throw new A2AError("UNSUPPORTED_OPERATION", "This server has no key yet, and so no extended card.");
   // Such a key may reach the host's own agent for its directory, but not for its hidden skills.
   if (!mayCall(caller, agent)) throw new A2AError("PERMISSION_DENIED", "This key was made for another agent.");
   return cards.published(agent, baseUrl, { version, extended: true });

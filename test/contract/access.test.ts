@@ -118,3 +118,10 @@ test.each(WIRES.filter(({ version }) => version === "1.0"))(
     await expect(verify({ ...card, name: "Impostor" })).rejects.toThrow(/signature/i);
   },
 );
+
+test("a server without keys neither declares nor serves an extended card", async () => {
+  const open = await startErrand({ apiKey: undefined, skills: contractSkills().skills });
+  const card = await (await fetch(`${open.url}/.well-known/agent-card.json`)).json();
+  expect([card.capabilities.extendedAgentCard, card.supportsAuthenticatedExtendedCard]).toEqual([undefined, undefined]);
+  await expect(open.call("GetExtendedAgentCard", {})).rejects.toMatchObject({ code: -32004 });
+});

@@ -13,7 +13,7 @@ export const WIRES = ["JSONRPC", "HTTP+JSON", "GRPC"].flatMap((binding) =>
   ["1.0", "0.3"].map((version) => ({ binding, version })),
 );
 
-export interface ClientOptions {
+interface ClientOptions {
   agent?: string;
   key?: string | null;
   headers?: Record<string, string>;

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Skill, SkillError } from "errand-a2a";
 
-export const CHUNKS = 60;
+const CHUNKS = 60;
 export const COUNTED = Array.from({ length: CHUNKS }, (_, n) => `${n} `).join("");
 
 const skill = (run: Skill["run"], rest: Partial<Skill> = {}): Skill => ({ description: "For tests", run, ...rest });

@@ -13,7 +13,7 @@ const PING_TIMEOUT_MS = 60_000;
 /** How long the last answers have to leave when the server closes. */
 const LINGER_MS = 1000;
 
-export interface GrpcOptions {
+interface GrpcOptions {
   port: number;
   /** The port that HTTP listens on, which the URLs in cards need. */
   httpPort(): number;
