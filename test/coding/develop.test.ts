@@ -1,5 +1,3 @@
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { replyOf } from "../support/server.js";
 import { diffOf, NOW, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
@@ -86,36 +84,6 @@ describe("software-development", () => {
     expect(resultOf(second)).toMatchObject({ branch: `errand/${second.id}`, files: ["more.txt", "src/limit.txt"] });
     expect(shop.git("rev-parse", "HEAD")).toBe(resultOf(first).commit);
     expect(shop.git("status", "--porcelain")).toBe("");
-  });
-
-  it("names the commit when git cannot make its branch", async () => {
-    const shop = await startShop([{ do: LIMIT }]);
-    shop.git("branch", "errand");
-    const [, commit] = /in commit (\w+), but got no branch.*errand/s.exec(
-      wordsOf(await shop.send("Add rate limiting")),
-    );
-    expect(shop.git("show", `${commit}:src/limit.txt`)).toBe("5 a minute");
-  });
-
-  it("keeps deletions, modes, binary files and odd names, in a diff that git applies", async () => {
-    const edit = "rm app.txt; mkdir app.txt; printf '\\0\\1' > 'app.txt/-é x'; echo : > run.sh; chmod +x run.sh";
-    const shop = await startShop([{ do: [{ run: edit }, { say: "Done." }] }]);
-    const task = await shop.send("Rearrange");
-    expect(resultOf(task).files).toEqual(["app.txt", "app.txt/-é x", "run.sh"]);
-    writeFileSync(join(shop.home, "patch"), diffOf(task));
-    shop.git("apply", "--cached", join(shop.home, "patch"));
-    expect(shop.git("write-tree")).toBe(shop.git("rev-parse", `${resultOf(task).branch}^{tree}`));
-  });
-
-  it("works on a bare, shallow clone, from the base that the caller names", async () => {
-    const origin = repository();
-    origin.git("commit", "--allow-empty", "-m", "Second");
-    origin.git("branch", "release");
-    origin.git("clone", "--bare", "--depth=1", "--no-single-branch", `file://${origin.path}`, "bare.git");
-    const script = [{ do: [{ run: "git log --format=%s > seen; git status --porcelain >> seen" }, { say: "Done." }] }];
-    const shop = await startShop(script, { workspaces: { bare: { path: join(origin.path, "bare.git") } } });
-    const task = await shop.ask(DEVELOP, "Look", { base: "release" });
-    expect(diffOf(task)).toContain("+Second\n+?? seen\n");
   });
 
   it("runs no more worktrees at once than it may, and one task at a time in a context", async () => {

@@ -1,7 +1,7 @@
 import { SkillError } from "../../engine/skill-error.js";
+import { patchBetween } from "./diff.js";
 import { BRANCH_STEP, type Delivery, findCommit, type Job } from "./job.js";
 
-const DIFF_BYTES = 4 * 1024 * 1024;
 const SUBJECT_CHARACTERS = 72;
 
 /** Where a task's work begins. */
@@ -57,7 +57,7 @@ export function report(
   return ctx.step("report", async () => {
     const { repository } = workspace;
     const files = await repository.changedFiles(base, commit);
-    const { text, truncated } = await repository.diff(base, commit, { limit: DIFF_BYTES, binary: true });
+    const { text, truncated } = await patchBetween(repository, base, commit);
     const data = { workspaceId: workspace.name, branch, base, commit, files, diffTruncated: truncated, ...details };
     await ctx.artifact({ artifactId: "result", name: "result", parts: [{ data }] }, { lastChunk: true });
     await ctx.artifact(

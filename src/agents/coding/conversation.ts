@@ -166,7 +166,7 @@ export async function converse<T>(
 ): Promise<T> {
   const { name, command, env } = providerFor(job, role);
   job.ctx.progress(`Starting ${name} as ${role}`);
-  const conversation = new Conversation(job, name, worktree.dir, await worktree.start(command, env));
+  const conversation = new Conversation(job, name, worktree.files.dir, await worktree.start(command, env));
   try {
     return await talk(conversation);
   } finally {

@@ -2,7 +2,7 @@
 
 import type { Turn } from "../../engine/types.js";
 import { type CheckResult, describeCheck } from "./checks.js";
-import type { GitOutput } from "./git.js";
+import type { Diff } from "./diff.js";
 import { MAX_PLAN_TASKS, type Plan, type PlanTask } from "./plan.js";
 import type { Verdict } from "./verdict.js";
 
@@ -62,7 +62,7 @@ export function gatePrompt(
   request: string,
   criteria: string[],
   checks: CheckResult[],
-  diff: GitOutput | undefined,
+  diff: Diff,
   base: string,
 ): string {
   const finding = {
@@ -77,7 +77,7 @@ export function gatePrompt(
     request !== criteria[0] && section("Request", request),
     section("Criteria", criteria.map((criterion, at) => `${at + 1}. ${criterion}`).join("\n")),
     section("Checks that were run for you", join(...checks.map(describeCheck))),
-    section(`The change, from \`git diff ${base} HEAD\`${diff?.truncated ? " (cut short)" : ""}`, diff?.text),
+    section(`The change, from \`git diff ${base} HEAD\`${diff.truncated ? " (cut short)" : ""}`, diff.text),
   );
 }
 

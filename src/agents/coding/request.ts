@@ -87,21 +87,25 @@ export function requireWords(task: CodingTask): string {
   return words;
 }
 
-/** The patch from the data part or a part of its own, as git wrote it before an editor or a shell got to it. */
+/**
+ * The patch from the data part or a part of its own, as git wrote it before an editor or a shell got to it.
+ * Each character is one byte, since the files that it changes may be in any encoding.
+ */
 export function patchOf({ data, message }: CodingTask): string | undefined {
   const part = message.parts.find(isPatch);
   if (part?.url !== undefined) throw refuse("Send the patch itself. Errand does not fetch it from a URL.");
-  const given = data?.diff ?? part?.text ?? (part && decode(Buffer.from(part.raw ?? "", "base64")));
-  if (given === undefined) return undefined;
-  const text = given.replace(/^\uFEFF/, "");
+  const given = data?.diff ?? part?.text;
+  const bytes = given === undefined ? part && fromUtf16(Buffer.from(part.raw ?? "", "base64")) : Buffer.from(given);
+  if (!bytes) return undefined;
+  const text = bytes.toString("latin1").replace(/^\xEF\xBB\xBF/, "");
   // In a patch of CRLF files only the files' own lines end so, never the headers.
   const patch = /^\+\+\+ .*\r\n@@/m.test(text) ? text.replaceAll("\r\n", "\n") : text;
   return patch.endsWith("\n") ? patch : `${patch}\n`;
 }
 
 /** Windows PowerShell saves `git diff > file` as UTF-16. */
-function decode(bytes: Buffer): string {
-  return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8");
+function fromUtf16(bytes: Buffer): Buffer {
+  return bytes[0] === 0xff && bytes[1] === 0xfe ? Buffer.from(bytes.toString("utf16le")) : bytes;
 }
 
 /** The items of a list in the text, or else the whole text as one criterion. */

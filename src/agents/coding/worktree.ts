@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { SkillError } from "../../engine/skill-error.js";
 import { type Environment, git } from "./git.js";
 import type { Job } from "./job.js";
-import type { Files } from "./repository.js";
+import { Staging } from "./staging.js";
 import { Watchdog } from "./watchdog.js";
 
 export interface Command {
@@ -17,7 +17,8 @@ export interface Command {
   end(): Promise<void>;
 }
 
-export interface Worktree extends Files {
+export interface Worktree {
+  files: Staging;
   /** Runs a program here, inside the sandbox. The task's end, for any reason, ends it too. */
   start(argv: string[], env?: Environment): Promise<Command>;
 }
@@ -26,14 +27,14 @@ export interface Worktree extends Files {
  * Gives the files a repository of their own that borrows the user's objects. One made by `git worktree add` would
  * share the user's branches, stash, config and hooks with whatever git command the agent runs.
  */
-async function populate({ workspace: { repository } }: Job, commit: string, files: Files): Promise<void> {
+async function populate({ workspace: { repository } }: Job, commit: string, files: Staging): Promise<void> {
   const { commonDir, objectFormat } = repository.layout;
   const own = join(files.dir, ".git");
   await git(["init", "--quiet", "--template=", `--object-format=${objectFormat}`, files.dir], {
     cwd: "/",
     env: repository.env,
   });
-  await repository.checkOut(commit, files);
+  await files.checkOut(commit);
   await writeFile(join(own, "objects/info/alternates"), `${join(commonDir, "objects")}\n`);
   await writeFile(join(own, "HEAD"), `${commit}\n`);
   await copyFile(files.index, join(own, "index"));
@@ -93,9 +94,9 @@ export function worktreeStep<T>(
       const folder = await mkdtemp(join(shop.worktreeDir, prefixOf(job)));
       const watchdog = new Watchdog(folder, shop.ownEnv);
       try {
-        const files = { dir: join(folder, "work"), index: join(folder, "index"), signal: ctx.signal };
+        const files = new Staging(job.workspace.repository, join(folder, "work"), join(folder, "index"), ctx.signal);
         await populate(job, commit, files);
-        return await work({ ...files, start: (argv, env = {}) => start(job, watchdog, files.dir, argv, env) });
+        return await work({ files, start: (argv, env = {}) => start(job, watchdog, files.dir, argv, env) });
       } finally {
         await watchdog.close();
       }

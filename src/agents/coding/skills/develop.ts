@@ -7,6 +7,7 @@ import type { Job } from "../job.js";
 import { developerPrompt } from "../prompts.js";
 import { requireWords } from "../request.js";
 import { DEVELOPMENT, roleOf } from "../roles.js";
+import { withChanges } from "../staging.js";
 import { worktreeStep } from "../worktree.js";
 
 const SUMMARY_CHARACTERS = 10_000;
@@ -26,7 +27,7 @@ function work(job: Job, request: string, from: string): Promise<Work> {
   return worktreeStep(job, "develop", from, async (worktree) => {
     await setUp(job, worktree);
     // What setup leaves behind must not pass for the agent's work.
-    const before = await repository.writeTree(worktree);
+    const before = await worktree.files.record();
     const prompt = developerPrompt(request, await ctx.history({ limit: 10 }), workspace.checks);
     const outcome = await converse(job, worktree, roleOf(DEVELOPMENT, task.metadata.skill), async (agent) => {
       const { denied } = agent;
@@ -38,8 +39,9 @@ function work(job: Job, request: string, from: string): Promise<Work> {
       }
     });
     ctx.signal.throwIfAborted();
-    const tree = await repository.writeTree(worktree);
-    if (tree === before) return { ...outcome, commit: from };
+    const after = await worktree.files.collect(before.nested);
+    if (after === before.tree) return { ...outcome, commit: from };
+    const tree = await withChanges(repository, from, before.tree, after);
     const message = commitMessage(job, outcome.finished ? request : `Unfinished: ${request}`, outcome.summary);
     return { ...outcome, commit: await repository.commit(tree, [from], message) };
   });

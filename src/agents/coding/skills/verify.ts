@@ -3,16 +3,15 @@ import type { SkillResult } from "../../skill.js";
 import { continued } from "../branch.js";
 import { type CheckResult, runChecks, setUp } from "../checks.js";
 import { converse } from "../conversation.js";
+import { excerptOf } from "../diff.js";
 import { findCommit, type Job } from "../job.js";
 import { gatePrompt } from "../prompts.js";
 import { criteriaIn, patchOf, refuse, requireWords, wordsOf } from "../request.js";
 import { AgentRole } from "../roles.js";
+import { patched, snapshot } from "../staging.js";
 import { askFor } from "../structured.js";
 import { judge, noOpinion, type Opinion, opinionSchema } from "../verdict.js";
 import { worktreeStep } from "../worktree.js";
-
-/** The GATE can read the rest with git. */
-const PROMPT_DIFF_BYTES = 100_000;
 
 /** The commit to judge, and the one that it is a change to. */
 interface Target {
@@ -28,22 +27,22 @@ async function findTarget(job: Job): Promise<Target> {
   const base = await findCommit(job, named);
   if (patch !== undefined) {
     if (branch !== undefined) throw refuse("Give a branch or a diff, not both.");
-    const commit = await repository.apply(patch, base).catch((error: unknown) => {
+    const tree = await patched(repository, base, patch).catch((error: unknown) => {
       throw error instanceof SkillError ? refuse(`The diff does not apply to ${base}. ${error.message}`) : error;
     });
-    return { commit, base };
+    return { commit: await repository.commit(tree, [base], "A patch under review"), base };
   }
   const own = branch === undefined ? await continued(job) : undefined;
   if (own && named === undefined) return { commit: own.commit, base: own.base };
-  const { checkout } = repository.layout;
   let commit = own?.commit ?? (await findCommit(job, branch));
-  if (!own && branch === undefined && checkout && !fixedBase) commit = await repository.snapshot(checkout, commit);
+  if (!own && branch === undefined && !repository.layout.bare && !fixedBase)
+    commit = await repository.commit(await snapshot(repository), [commit], "Uncommitted changes");
   return { commit, base: (await repository.mergeBase(base, commit)) ?? base };
 }
 
 function hearGate(job: Job, { commit, base }: Target, criteria: string[], checks: CheckResult[]): Promise<Opinion> {
   return worktreeStep(job, "judge", commit, async (worktree) => {
-    const diff = await job.workspace.repository.diff(base, commit, { limit: PROMPT_DIFF_BYTES, binary: false });
+    const diff = await excerptOf(job.workspace.repository, base, commit);
     const prompt = gatePrompt(wordsOf(job.task), criteria, checks, diff, base);
     try {
       await setUp(job, worktree);
