@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { createProgram } from "../../src/cli/program.js";
-import { runErrand } from "../support/process.js";
-import { folder, replyOf, say, startErrand } from "../support/server.js";
+import { createProgram } from "../../../src/cli/program.js";
+import { runErrand } from "../../support/process.js";
+import { folder, replyOf, say, startErrand } from "../../support/server.js";
 
 /** A server on a SQLite file, and the command line beside it in processes of its own. */
 async function start(options = {}) {
