@@ -19,7 +19,7 @@ const MIN_OUTPUT = 16;
 const DEFAULT_OUTPUT = 4096;
 const SAMPLE_TOKENS = 1000;
 
-export interface Application {
+interface Application {
   target: Target;
   price: Price | undefined;
   /** The call as it starts, with its input estimated. */
@@ -30,7 +30,7 @@ export interface Application {
   cap: number | undefined;
 }
 
-export interface Refusal {
+interface Refusal {
   reason: string;
   /** Set if a quota refused it, where otherwise money did. */
   retryAfterMs?: number;

@@ -7,7 +7,7 @@ export interface Audience {
   receive(part: StreamPart): void;
 }
 
-export interface Deadlines {
+interface Deadlines {
   firstTokenMs: number;
   idleMs: number;
 }

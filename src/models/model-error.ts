@@ -1,6 +1,6 @@
 import type { TraceEvent } from "./types.js";
 
-export type ModelErrorCode =
+type ModelErrorCode =
   /** No provider is set up, or none serves that name. */
   | "no-model"
   /** The provider or the router refused the request itself, so another provider would too. */

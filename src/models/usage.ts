@@ -17,14 +17,14 @@ export interface Sum {
   savings: number;
 }
 
-export interface UsageReport extends Record<"providers" | "models" | "agents" | "keys", (Sum & { id: string })[]> {
+interface UsageReport extends Record<"providers" | "models" | "agents" | "keys", (Sum & { id: string })[]> {
   range: Range;
   bucket: "hour" | "day";
   total: Sum;
   series: (Sum & { start: string })[];
 }
 
-export interface ModelCall extends Pick<ModelCallRow, "id" | "agent" | "provider" | "model" | "outcome"> {
+interface ModelCall extends Pick<ModelCallRow, "id" | "agent" | "provider" | "model" | "outcome"> {
   taskId: string;
   key: string;
   inputTokens: number;

@@ -39,7 +39,7 @@ export class TotalChanges {
   }
 }
 
-export interface TotalsFilter {
+interface TotalsFilter {
   since: number;
   owner?: string;
   agent?: string;

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { httpHeaders, httpUrl } from "../../models/config.js";
 import { duration } from "../../protocol/duration.js";
+import { webhookSecret } from "../../push/config.js";
 import { agentFields } from "../agent-config.js";
 
 // The pieces that errand.yaml and the deployments API share.
@@ -10,12 +11,6 @@ export const toolName = z
   .string()
   .regex(/^[A-Za-z_][\w-]{0,63}$/, 'Expected up to 64 letters, digits, "_" and "-", the first no digit or "-"');
 export const inputSchema = z.looseObject({ type: z.literal("object").default("object") });
-export const webhookSecret = z
-  .string()
-  .regex(
-    /^whsec_(?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/,
-    'Expected whsec_ and at least 24 bytes in base64. Make one with: echo "whsec_$(openssl rand -base64 32)"',
-  );
 export const turnFields = {
   maxSteps: z.int().min(1).max(50).default(8),
   historyLimit: z.int().min(0).max(1000).default(40),

@@ -8,7 +8,7 @@ interface Endpoint {
   headers?: Record<string, string> | undefined;
 }
 
-export interface Place extends Endpoint {
+interface Place extends Endpoint {
   /** Tells it from the others, across versions of the deployment. */
   key: string;
   /** Where it is in the request, and the name of its URL there. */

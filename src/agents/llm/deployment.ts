@@ -2,8 +2,9 @@
 
 import { z } from "zod";
 import { httpHeaders, httpUrl } from "../../models/config.js";
+import { webhookSecret } from "../../push/config.js";
 import { pricing } from "../agent-config.js";
-import { inputSchema, permission, toolName, turnFields, webhookSecret } from "./config.js";
+import { inputSchema, permission, toolName, turnFields } from "./config.js";
 
 const MAX_TOOLS = 128;
 

@@ -16,7 +16,7 @@ import { compileSchema } from "./tools/input-check.js";
 /** Other kinds of agent have references too. */
 const REF = "deployment:";
 
-export interface DeploymentView {
+interface DeploymentView {
   deployment: Omit<Deployment, "agent"> & {
     external_ref: string;
     agent: Deployment["agent"] & { id: string };
@@ -26,7 +26,7 @@ export interface DeploymentView {
   channels: { type: "a2a"; detail: { url: string; cardUrl: string } }[];
 }
 
-export interface SyncResult extends DeploymentView {
+interface SyncResult extends DeploymentView {
   /** Only when Errand has just made it. */
   webhook_secret?: string;
   warnings: string[];

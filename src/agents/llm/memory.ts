@@ -6,7 +6,7 @@ import { textOf } from "../../protocol/parts.js";
 import { userContent } from "../models/user-content.js";
 import { exchange, MODEL_STEP, type ModelStep, type Said, TOOL_STEP, type ToolStep } from "./steps.js";
 
-export interface MemoryLimits {
+interface MemoryLimits {
   messages: number;
   tokens: number;
 }

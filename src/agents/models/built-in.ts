@@ -3,7 +3,7 @@ import type { Usage } from "../../models/usage.js";
 import type { A2ATask, Skill } from "../skill.js";
 import type * as Reports from "./reports.js";
 
-export interface ModelServices {
+interface ModelServices {
   hasProvider: boolean;
   router(): Promise<Router>;
   usage(): Promise<Usage>;
