@@ -6,7 +6,7 @@ import { type ApiOptions, InvokeA2AMethodInputSchema, invokeA2AMethod } from "er
 interface Genkit<Tool> {
   defineTool(
     config: { name: string; description: string; inputJsonSchema?: object },
-    run: (input: unknown, options: { context: { userId?: string } }) => Promise<unknown>,
+    run: (input: unknown, options: { context: Record<string, unknown> }) => Promise<unknown>,
   ): Tool;
 }
 
@@ -28,7 +28,7 @@ export function defineInvokeA2AMethod<Tool>(ai: Genkit<Tool>, errand: ApiOptions
     },
     async (input, { context }) => {
       const { state, text, data, task } = await invokeA2AMethod(
-        { ...ToolInput.parse(input), userId: context.userId },
+        InvokeA2AMethodInputSchema.parse({ ...ToolInput.parse(input), userId: context.userId }),
         errand,
       );
       return { state, text, data, taskId: task?.id };

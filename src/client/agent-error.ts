@@ -2,7 +2,7 @@ import { A2AError, ERRORS, type ErrorReason } from "../protocol/errors.js";
 import { isObject } from "../protocol/json.js";
 
 /** `refused`: the agent answered with an error. `invalid`: what it answered is not A2A. */
-export type AgentFailure = "unreachable" | "timeout" | "refused" | "invalid" | "too-large";
+type AgentFailure = "unreachable" | "timeout" | "refused" | "invalid" | "too-large";
 
 interface Details {
   /** The HTTP status. */

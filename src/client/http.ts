@@ -6,7 +6,7 @@ import { isObject, nestsDeeperThan } from "../protocol/json.js";
 import { DEFAULT_LIMITS } from "../protocol/limits.js";
 import { AgentError, invalidAnswer, refusal } from "./agent-error.js";
 
-export interface HttpInit {
+interface HttpInit {
   method: string;
   headers: Record<string, string>;
   body?: string;

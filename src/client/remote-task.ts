@@ -19,7 +19,7 @@ export interface Position {
   status?: string;
 }
 
-export interface FollowOptions {
+interface FollowOptions {
   signal?: AbortSignal;
   /** Go on past a question, which someone else will answer. */
   untilEnd?: boolean;
@@ -184,7 +184,8 @@ export class RemoteTask {
         if (!event) return false;
         if (event === "silent") {
           // The task may be thinking, or the connection may be dead. Some agents stop work when a stream is dropped.
-          if (this.#rests((await this.#look(options.signal)).status, options)) return false;
+          const task = await this.#look(options.signal);
+          if (this.#rests(task.status, options) && !this.stillAsks(task)) return false;
         } else if (midway && "statusUpdate" in event && this.#rests(event.statusUpdate.status, options)) {
           return false;
         } else if (yield* this.#apply(event, options, midway)) {

@@ -86,7 +86,7 @@ function named<Name extends string>(unspecified: string, names: readonly Name[])
 }
 
 const ROLES: readonly Role[] = ["ROLE_USER", "ROLE_AGENT"];
-const STATES: readonly TaskState[] = [
+export const NUMBERED_STATES: readonly TaskState[] = [
   "TASK_STATE_SUBMITTED",
   "TASK_STATE_WORKING",
   "TASK_STATE_COMPLETED",
@@ -182,7 +182,9 @@ export const readTaskId: Reader<{ id: string }> = reader(proto({ id: z.string() 
 export const readListTasks: Reader<ListTasksRequest> = reader(
   proto({
     contextId: words,
-    status: z.preprocess(named("TASK_STATE_UNSPECIFIED", STATES), z.enum(STATES).optional()).optional(),
+    status: z
+      .preprocess(named("TASK_STATE_UNSPECIFIED", NUMBERED_STATES), z.enum(NUMBERED_STATES).optional())
+      .optional(),
     pageSize: int32(1, 100),
     pageToken: words,
     historyLength: int32(0),

@@ -3,6 +3,7 @@
 
 import { z } from "zod";
 import { defined, isObject } from "./json.js";
+import { NUMBERED_STATES } from "./requests.js";
 import type {
   AgentCard,
   Artifact,
@@ -69,17 +70,7 @@ const artifact: z.ZodType<Artifact> = record({
 });
 
 const state = optional(
-  protoEnum<TaskState | "TASK_STATE_UNSPECIFIED">([
-    "TASK_STATE_UNSPECIFIED",
-    "TASK_STATE_SUBMITTED",
-    "TASK_STATE_WORKING",
-    "TASK_STATE_COMPLETED",
-    "TASK_STATE_FAILED",
-    "TASK_STATE_CANCELED",
-    "TASK_STATE_INPUT_REQUIRED",
-    "TASK_STATE_REJECTED",
-    "TASK_STATE_AUTH_REQUIRED",
-  ]),
+  protoEnum<TaskState | "TASK_STATE_UNSPECIFIED">(["TASK_STATE_UNSPECIFIED", ...NUMBERED_STATES]),
   // The agent cannot tell, so the task has not been seen to end.
 ).transform((name): TaskState => (!name || name === "TASK_STATE_UNSPECIFIED" ? "TASK_STATE_WORKING" : name));
 

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { freePort } from "../support/postgres.js";
 import { officialAgent, outputOf, type ScriptedCall, scriptedAgent, taskIn } from "../support/remote.js";
-import { folder, startErrand } from "../support/server.js";
+import { folder, say, startErrand } from "../support/server.js";
 
 const STREAMS = { capabilities: { streaming: true } };
 const limits = { bodyBytes: 200_000, outputBytes: 1_000_000 };
@@ -192,4 +192,21 @@ test("an agent that is listed on itself stops at the limit of hops", async () =>
     agents: { loop: { kind: "remote", url } },
   });
   expect((await errand.agent("loop", null).send("hi")).status.message.parts[0].text).toContain("limits.hops");
+});
+
+test("a request for credentials and an activated extension pass through", async () => {
+  const uri = "https://extensions.example/geo";
+  const answer = ({ params }) => ({ task: taskIn(params.message.taskId ? "COMPLETED" : "AUTH_REQUIRED") });
+  const { far, remote } = await listed(answer, {}, { extensions: [{ uri }] });
+  const { task } = await far.call("SendMessage", say("hi"), { headers: { "a2a-extensions": uri } });
+  expect(task.status.state).toBe("TASK_STATE_AUTH_REQUIRED");
+  expect((await far.send("token", { taskId: task.id })).status.state).toBe("TASK_STATE_COMPLETED");
+  expect(remote.calls.map(({ headers }) => headers["a2a-extensions"])).toEqual([uri, uri]);
+});
+
+test("a polled remote that still shows an answered question is not taken to ask it again", async () => {
+  const asking = taskIn("INPUT_REQUIRED");
+  const looks = [asking, asking, taskIn("COMPLETED", "done")];
+  const { far } = await listed(({ method }) => (method === "GetTask" ? looks.shift() : { task: asking }));
+  expect(outputOf(await far.send("answer", { taskId: (await far.send("hi")).id }))).toBe("done");
 });

@@ -208,3 +208,11 @@ test("listings are searched by text, tag and price, and show their measured call
   expect(stats.latencyMs.p50).toBeGreaterThan(0);
   expect(stats.latencyMs.p95).toBeGreaterThanOrEqual(stats.latencyMs.p50);
 });
+
+test("a key may have only 100 listings that are not approved", async () => {
+  const { seller, buyer } = await market();
+  const { url } = await scriptedAgent(() => undefined);
+  await Promise.all(Array.from({ length: 100 }, () => seller("POST", "", { url })));
+  expect(await seller("POST", "", { url })).toMatchObject({ code: 429 });
+  expect(await buyer("POST", "", { url })).toMatchObject({ code: 201 });
+});

@@ -1,6 +1,7 @@
+import { connect } from "errand-a2a/client";
 import { describe, expect, test } from "vitest";
 import { officialAgent, outputOf, VERSIONS } from "../support/remote.js";
-import { collect, say, startErrand } from "../support/server.js";
+import { ADMIN_KEY, collect, folder, say, startErrand } from "../support/server.js";
 
 const NOW = { configuration: { returnImmediately: true } };
 
@@ -166,4 +167,25 @@ test("one Errand can list an agent of another", async () => {
   });
   const { id } = await outer.agent("far").send("hey");
   expect(outputOf(await outer.agent("far").send("Ada", { taskId: id }))).toBe("HEY Ada, 1 hop");
+});
+
+test.each(["HTTP+JSON", "GRPC"] as const)("a v0.3 JSON-RPC agent is reached over v1.0 %s", async (binding) => {
+  const { url } = await officialAgent("0.3");
+  const errand = await startErrand({ grpcPort: 0, agents: { analyst: { kind: "remote", url } } });
+  const agent = await connect(`${errand.url}/a2a/analyst`, { key: ADMIN_KEY, bindings: [binding] });
+  expect(outputOf((await agent.send(say("hi") as never)).task)).toBe("You said: hi");
+});
+
+test("a server that is stopped leaves the remote's task running, and the next one follows it", async () => {
+  const remote = await officialAgent("1.0");
+  const options = { db: `${folder()}/errand.db`, agents: { far: { kind: "remote" as const, url: remote.url } } };
+  const first = await startErrand(options);
+  const { id } = await first.agent("far").send("hold", NOW);
+  await expect.poll(async () => outputOf(await first.agent("far").get(id))).toBe("one ");
+  await first.close();
+  remote.release();
+  const far = (await startErrand(options)).agent("far");
+  await expect.poll(async () => (await far.get(id)).status.state).toBe("TASK_STATE_COMPLETED");
+  expect(outputOf(await far.get(id))).toBe("one two three");
+  expect([remote.runs.length, remote.canceled.length]).toEqual([1, 0]);
 });

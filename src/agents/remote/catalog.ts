@@ -66,8 +66,8 @@ export const listingQuery = z.object({
   pageToken: z.coerce.number().int().min(0).default(0),
 });
 
-export type ListingView = z.infer<typeof listingView>;
-export type ListingQuery = z.infer<typeof listingQuery>;
+type ListingView = z.infer<typeof listingView>;
+type ListingQuery = z.infer<typeof listingQuery>;
 export type Listed = RegisteredAgent & { agent: RemoteAgent };
 
 export interface Viewer {

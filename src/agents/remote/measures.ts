@@ -4,7 +4,7 @@ import { queueCancel } from "../../store/remote-cancels.js";
 import type { TaskHook } from "../call.js";
 import { REMOTE } from "./listing.js";
 
-export interface CallStats {
+interface CallStats {
   calls: number;
   completed: number;
   /** Rejected ones too. */

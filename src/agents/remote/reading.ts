@@ -5,7 +5,7 @@ import type { AgentSkill } from "../../protocol/types.js";
 import { pricing } from "../agent-config.js";
 import type { Reading } from "./listing.js";
 
-export type Conceal = (text: string) => string;
+type Conceal = (text: string) => string;
 
 const MAX_SKILLS = 200;
 /** A skill's id is stored with each task and is a label of the metrics. */

@@ -9,7 +9,7 @@ import type { Link, LinkParts } from "./link.js";
 import { buildAgent, isRemote, type Listing, REMOTE, type Reading, type RemoteAgent, type Runners } from "./listing.js";
 import { loadMapping } from "./mapping.js";
 
-export interface RemoteParts extends LinkParts {
+interface RemoteParts extends LinkParts {
   db: Database;
   registry: Registry;
   log: Logger;

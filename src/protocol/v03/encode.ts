@@ -39,7 +39,7 @@ function partToV03({ text, raw, url, data, filename, mediaType, metadata }: Part
   return { kind: "file", file: defined({ bytes: raw, uri: url, name: filename, mimeType: mediaType }), ...rest };
 }
 
-export function messageToV03(message: Message): MessageV03 {
+function messageToV03(message: Message): MessageV03 {
   const role = message.role === "ROLE_USER" ? "user" : "agent";
   return { kind: "message", ...message, role, parts: message.parts.map(partToV03) };
 }
