@@ -1,11 +1,14 @@
 import type { CodingConfig } from "../agents/coding/config.js";
 import { Sessions } from "../agents/coding/sessions.js";
 import type { Workshop } from "../agents/coding/workshop.js";
+import { isPostgresUrl } from "../store/open.js";
 import type { Host } from "./host.js";
 
 async function open({ config }: Host, id: string, settings: CodingConfig): Promise<Workshop> {
   const { openWorkshop } = await import("../agents/coding/workshop.js");
-  const secrets = [config.secret, config.apiKey, config.db].filter((secret) => secret !== undefined);
+  const databaseUrl = isPostgresUrl(config.db) ? config.db : undefined;
+  const walletKey = config.wallet?.privateKey.slice("0x".length);
+  const secrets = [config.secret, config.apiKey, databaseUrl, walletKey].filter((secret) => secret !== undefined);
   return openWorkshop(settings, { baseDir: config.baseDir, env: config.env, secrets }).catch((cause: Error) => {
     throw new Error(`The coding agent "${id}" cannot start. ${cause.message}`, { cause });
   });

@@ -111,7 +111,10 @@ describe("the environment", () => {
 
   it.each([
     [{ inheritEnv: ["ERRAND_SECRET"] }, "The variable ERRAND_SECRET is Errand's own"],
-    [{ workspace: { env: { TOKEN: ADMIN_KEY } } }, "The variable TOKEN is Errand's own or holds one of its secrets"],
+    [
+      { workspace: { env: { TOKEN: `Bearer ${ADMIN_KEY}` } } },
+      "The variable TOKEN is Errand's own or holds one of its secrets",
+    ],
     [{ workspace: { path: "/no/such/folder" } }, 'The workspace "default" at /no/such/folder'],
     [{ roles: { GATE: "nobody" } }, 'There is no provider "nobody"'],
   ])("keeps the server from starting with %j", async (settings, complaint) => {

@@ -1,4 +1,4 @@
-import { execFileSync, spawnSync } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -18,8 +18,13 @@ export const stateOf = (task): string => task.status.state.replace("TASK_STATE_"
 export const withData = (text: string, data: object) => ({ parts: [{ text }, { data }] });
 
 export function isAlive(pid: number) {
-  const state = spawnSync("ps", ["-o", "stat=", "-p", `${pid}`], { encoding: "utf8" }).stdout.trim();
-  return state !== "" && !state.startsWith("Z");
+  try {
+    // In a container nothing may reap an orphan that has ended.
+    if (process.platform === "linux") return !/\) [ZX] /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
 }
 
 /** What a GATE says, with one finding for each of `met`. */

@@ -4,23 +4,37 @@ import { once } from "node:events";
 import type { Readable, Writable } from "node:stream";
 import type { Environment } from "./git.js";
 
-/** Has `ps` show environments too, in a form that procps and BSD share. */
-export const PS_FORMAT: readonly string[] = "eww -o pid= -o ppid= -o pgid= -o stat= -o command=".split(" ");
-
 const MARK = "ERRAND_WORKTREE_ID";
+
+// Each prints a line for every process: its id, state, parent and group, and 1 if it has the mark.
+// Linux has no ps unless procps is installed. A name in /proc may hold brackets and line breaks, so the id is taken
+// from the file's path, and the other fields from behind the last bracket.
+const FROM_PROC = `
+  { grep -alF "${MARK}=$id" /proc/[0-9]*/environ; grep -aHF ') ' /proc/[0-9]*/stat; } | awk '
+    { split($0, path, "/"); pid = path[3] }
+    path[4] == "environ" { marked[pid] = 1; next }
+    { sub(/.*[)] /, ""); last[pid] = $1 " " $2 " " $3 }
+    END { for (pid in last) print pid, last[pid], marked[pid] }'`;
+const FROM_PS = `
+  ps axeww -o pid= -o stat= -o ppid= -o pgid= -o command= |
+    awk -v id="$id" '{ print $1, $2, $3, $4, (index($0, "${MARK}=" id) > 0) }'`;
 
 // A process belongs to the tree if it is in the command's process group, has the mark in its environment, was
 // found a moment ago, or descends from such a one. Agents start commands in groups of their own, and a daemon
 // loses its parent too, so no one of these would do alone.
 const SCRIPT = `
 id=$1 folder=$2 group= found=
+export LC_ALL=C
 trap '' HUP INT TERM PIPE
 
+processes() {${process.platform === "linux" ? FROM_PROC : FROM_PS}
+}
+
 members() {
-  ps ax${PS_FORMAT.join(" ")} | awk -v id="$id" -v group="$group" -v found=" $found " '
-    $4 ~ /^Z/ { next }
-    { parent[$1] = $2 }
-    (group != "" && $3 == group) || index($0, "${MARK}=" id) || index(found, " " $1 " ") { tree[$1] }
+  processes | awk -v group="$group" -v found=" $found " '
+    $2 ~ /^[ZX]/ { next }
+    { parent[$1] = $3 }
+    (group != "" && $4 == group) || $5 == 1 || index(found, " " $1 " ") { tree[$1] }
     END {
       do {
         grew = 0

@@ -1,13 +1,10 @@
-import { execFile } from "node:child_process";
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { resolve } from "node:path";
-import { promisify } from "node:util";
 import type { CodingConfig } from "./config.js";
-import type { Environment } from "./git.js";
+import { type Environment, git } from "./git.js";
 import { Repository } from "./repository.js";
 import { Slots } from "./slots.js";
-import { PS_FORMAT } from "./watchdog.js";
 
 export interface Provider {
   name: string;
@@ -56,20 +53,10 @@ function anchor(argv: string[], baseDir: string): string[] {
   );
 }
 
-async function checkTools(env: Environment): Promise<void> {
-  const run = (program: string, args: string[]): Promise<string> =>
-    promisify(execFile)(program, args, { env }).then(
-      ({ stdout }) => stdout,
-      () => "",
-    );
-  const [version, processes] = await Promise.all([
-    run("git", ["version"]),
-    run("ps", [...PS_FORMAT, "-p", `${process.pid}`]),
-  ]);
-  const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
-  if (major * 1000 + minor < 2038)
-    throw new Error(`It needs git 2.38 or later, and found ${version.trim() || "none"}.`);
-  if (!processes) throw new Error("It needs the ps of procps or BSD, to find the processes that an agent starts.");
+async function checkGit(env: Environment): Promise<void> {
+  const { text } = await git(["version"], { cwd: "/", env }).catch(() => ({ text: "none" }));
+  const [major = 0, minor = 0] = text.match(/\d+/g)?.map(Number) ?? [];
+  if (major * 1000 + minor < 2038) throw new Error(`It needs git 2.38 or later, and found ${text.trim()}.`);
 }
 
 async function openRepository(name: string, path: string, env: Environment): Promise<Repository> {
@@ -90,7 +77,7 @@ async function openRepository(name: string, path: string, env: Environment): Pro
 export async function openWorkshop(config: CodingConfig, { baseDir, env, secrets }: Surroundings): Promise<Workshop> {
   function vet(variables: Environment): Environment {
     for (const [name, value] of Object.entries(variables)) {
-      if (!OWN_VARIABLE.test(name) && !secrets.includes(value)) continue;
+      if (!OWN_VARIABLE.test(name) && !secrets.some((secret) => value.includes(secret))) continue;
       throw new Error(
         `The variable ${name} is Errand's own or holds one of its secrets, so no child process may get it.`,
       );
@@ -99,7 +86,7 @@ export async function openWorkshop(config: CodingConfig, { baseDir, env, secrets
   }
 
   const ownEnv = pick(env, ["PATH", "HOME", "XDG_CONFIG_HOME"]);
-  await checkTools(ownEnv);
+  await checkGit(ownEnv);
   const inherited = pick(env, config.inheritEnv);
   const workspaces = new Map<string, Workspace>();
   for (const [name, { path, base, setup, checks, env }] of Object.entries(config.workspaces)) {
