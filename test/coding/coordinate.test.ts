@@ -1,7 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { planSchema, wavesOf } from "../../src/agents/coding/plan.js";
+import { planSchema } from "../../src/agents/coding/plan.js";
+import { books } from "../billing/shop.js";
 import { serveErrand } from "../support/process.js";
 import { collect } from "../support/server.js";
 import { coder, GATE, NOW, shop as openShop, opinion, PLANNER, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
@@ -37,11 +38,6 @@ describe("a plan", () => {
   ])("is refused for what is wrong with it", (plan, flaw) => {
     expect(planSchema.safeParse(plan).error.issues[0].message).toContain(flaw);
   });
-
-  it("runs in waves that follow its dependencies", () => {
-    const waves = wavesOf(planOf({ d: ["b", "c"], b: ["a"], a: [], c: [] }).tasks);
-    expect(waves.map((wave) => wave.map(({ id }) => id))).toEqual([["a", "c"], ["b"], ["d"]]);
-  });
 });
 
 describe("agent-coordination", () => {
@@ -68,7 +64,7 @@ describe("agent-coordination", () => {
       files: ["a", "b", "c", "d"],
       checks: [{ output: "b\na\nc" }],
     });
-    expect(namesOf(task)).toEqual(["craft:a", "craft:b", "craft:c", "craft:d", "verify:1"]);
+    expect(namesOf(task).sort()).toEqual(["craft:a", "craft:b", "craft:c", "craft:d", "verify:1"]);
     expect(events.map(({ statusUpdate }) => statusUpdate?.status.message?.parts[0].text)).toEqual(
       expect.arrayContaining(["[craft:b] Write b: completed", "[craft:b] Built b.", "[verify:1] Running cat b d"]),
     );
@@ -82,15 +78,19 @@ describe("agent-coordination", () => {
     crafter("b", writes("app.txt", "B\n")),
     approver,
   ];
+  const IN_TURN = { maxParallel: 1 };
 
   it("sends a merge conflict back to a CRAFTER", async () => {
-    const shop = await startShop([
-      {
-        when: "Request\nResolve",
-        do: [{ run: "grep -x '[AB]' app.txt > both; mv both app.txt" }, { say: "Kept both." }],
-      },
-      ...clash,
-    ]);
+    const shop = await startShop(
+      [
+        {
+          when: "Request\nResolve",
+          do: [{ run: "grep -x '[AB]' app.txt > both; mv both app.txt" }, { say: "Kept both." }],
+        },
+        ...clash,
+      ],
+      IN_TURN,
+    );
     const task = await shop.send("Build it all", COORDINATE);
     const { branch } = resultOf(task);
     expect(namesOf(task)).toEqual(["craft:a", "craft:b", "resolve:b", "verify:1"]);
@@ -105,7 +105,7 @@ describe("agent-coordination", () => {
   });
 
   it("does not take a CRAFTER's word that a conflict is resolved", async () => {
-    const shop = await startShop([{ when: "Request\nResolve", do: [{ say: "Resolved!" }] }, ...clash]);
+    const shop = await startShop([{ when: "Request\nResolve", do: [{ say: "Resolved!" }] }, ...clash], IN_TURN);
     const task = await shop.send("Build it all", COORDINATE);
     expect([stateOf(task), wordsOf(task)]).toEqual([
       "FAILED",
@@ -114,16 +114,34 @@ describe("agent-coordination", () => {
     expect(shop.git("show", `${task.metadata.branch}:app.txt`)).toBe("A");
   });
 
-  it.each([
-    [2, "APPROVED", ["craft:a", "verify:1", "fix:1", "verify:2"]],
-    [9, "NOT_APPROVED", ["craft:a", "verify:1", "fix:1", "verify:2", "fix:2", "verify:3"]],
-  ])("sends a failing check for a fix, at most twice", async (lines, verdict, children) => {
+  it("sends a failing check for a fix, at most twice", async () => {
     const fixer = { when: "Request\nFix", do: [{ run: "echo more >> a" }, { say: "Fixed." }] };
-    const workspace = { checks: [`test $(wc -l < a) -eq ${lines}`] };
+    const workspace = { checks: ["cat a; exit 1"] };
     const shop = await startShop([planner({ a: [] }), crafter("a", writes("a")), fixer, approver], { workspace });
     const task = await shop.send("Build it all", COORDINATE);
-    expect([stateOf(task), resultOf(task).verdict, namesOf(task)]).toEqual(["COMPLETED", verdict, children]);
+    expect(stateOf(task)).toBe("COMPLETED");
+    expect(resultOf(task)).toMatchObject({ verdict: "NOT_APPROVED", fixes: 2, checks: [{ output: "a\nmore\nmore" }] });
+    expect(namesOf(task)).toEqual(["craft:a", "verify:1", "fix:1", "verify:2", "fix:2", "verify:3"]);
     expect(shop.prompts().find(({ when }) => when === fixer.when).prompt).toContain("ended with exit code 1");
+  });
+
+  it("charges for each child, and keeps the work that was paid for when credits run out", async () => {
+    const script = [
+      planner({ a: [], b: [] }),
+      crafter("a", { waitFor: "go" }, writes("a")),
+      crafter("b", { waitFor: "go" }, writes("b")),
+    ];
+    const shop = await startShop(script, { pricing: { model: "per_call", amount: "1" } });
+    const { move, balance } = books(shop.server);
+    await move("grants", "ada", { amount: "2.5" });
+    const { key } = await (await shop.server.api("POST", "/keys", { name: "ada", agent: "coder" })).json();
+    const sending = coder(shop.server, key).send("Build it all", COORDINATE);
+    await expect.poll(() => started(shop, "a") + started(shop, "b")).toBe(1);
+    shop.release("go");
+    const task = await sending;
+    expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringMatching(/refused.*"ada" has 0.5/)]);
+    expect(resultOf(task).files).toHaveLength(1);
+    expect(await balance("ada")).toMatchObject({ available: "1.5", reserved: "0" });
   });
 
   it("fails when a child is silent, and keeps its sibling's work", async () => {
@@ -134,7 +152,12 @@ describe("agent-coordination", () => {
     ]);
     const task = await shop.send("Build it all", COORDINATE);
     expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringMatching(/"craft:a".*without a word/)]);
-    expect(resultOf(task)).toMatchObject({ files: ["b"], children: [{ state: "failed" }, { state: "completed" }] });
+    expect(resultOf(task).files).toEqual(["b"]);
+    expect(
+      resultOf(task)
+        .children.map(({ name, state }) => `${name} ${state}`)
+        .sort(),
+    ).toEqual(["craft:a failed", "craft:b completed"]);
   });
 
   it("waits for approval with nothing running, and plans again on feedback", async () => {
@@ -176,13 +199,12 @@ describe("agent-coordination", () => {
     expect((await shop.call("ListTasks", {})).tasks.map(stateOf)).toEqual(["CANCELED", "CANCELED"]);
   });
 
-  it("goes on after kill -9 in mid-plan, and repeats no finished child", async () => {
-    const slow = crafter("b", { spawn: {} }, { waitFor: "go" }, writes("b"));
+  it("starts a task once its own dependencies are merged, and repeats no finished child after kill -9", async () => {
     const shop = openShop([
-      planner({ a: [], b: [], c: ["b"] }),
+      planner({ slow: [], a: [], b: ["a"] }),
+      crafter("slow", { spawn: {} }, { waitFor: "go" }, writes("slow")),
       crafter("a", writes("a")),
-      slow,
-      crafter("c", writes("c")),
+      crafter("b", { run: "cp a b" }),
       approver,
     ]);
     writeFileSync(join(shop.home, "errand.yaml"), JSON.stringify({ agents: { coder: shop.config } }));
@@ -190,16 +212,16 @@ describe("agent-coordination", () => {
     const { id } = await coder(before).send("Build it all", { ...COORDINATE, ...NOW });
     await expect
       .poll(async () => (await coder(before).call("ListTasks", { status: "TASK_STATE_COMPLETED" })).totalSize)
-      .toBe(1);
-    await expect.poll(() => shop.pids().length).toBe(7);
+      .toBe(2);
+    await expect.poll(() => shop.pids().length).toBe(8);
     await before.kill();
     await shop.expectTidy();
 
     shop.release("go");
     const after = coder(await serveErrand([], { cwd: shop.home }));
     const task = await after.until(id, "COMPLETED");
-    expect(resultOf(task)).toMatchObject({ verdict: "APPROVED", files: ["a", "b", "c"] });
-    expect(["a", "b", "c"].map((id) => started(shop, id))).toEqual([1, 2, 1]);
+    expect(resultOf(task)).toMatchObject({ verdict: "APPROVED", files: ["a", "b", "slow"] });
+    expect(["a", "b", "slow"].map((id) => started(shop, id))).toEqual([1, 1, 2]);
     expect(shop.prompts().filter(({ when }) => when === PLANNER)).toHaveLength(1);
     expect((await after.call("ListTasks", {})).totalSize).toBe(5);
     await shop.expectTidy();

@@ -2,7 +2,7 @@ import { SkillError } from "../../engine/skill-error.js";
 import { commitMessage } from "./branch.js";
 import type { Child, Crew } from "./crew.js";
 import type { Job } from "./job.js";
-import { type Plan, type PlanTask, wavesOf } from "./plan.js";
+import { type Plan, type PlanTask, readyIn } from "./plan.js";
 import { craftRequest, fixRequest, resolveRequest } from "./prompts.js";
 import { DEVELOPMENT, VERIFICATION } from "./roles.js";
 import type { Verdict } from "./verdict.js";
@@ -14,14 +14,16 @@ interface Crafted {
   commit: string;
 }
 
-function resultOf<Result>({ name, taskId, state, result, message }: Child<Result>): Result {
-  if (result) return result;
-  throw new SkillError(`The child task "${name}" (${taskId}) ended as ${state}. ${message}`.trim());
+interface Crafting {
+  task: PlanTask;
+  child: Promise<Child<Crafted>>;
+  /** Gives the task's id once the child has ended or been refused. */
+  over: Promise<string>;
 }
 
 /**
- * Carries a plan out. Its state comes from the results of steps alone, taken in the plan's order and never in the
- * order in which children end, so a replay arrives at the same commits and starts no finished child again.
+ * Carries a plan out. Its state comes from the results of steps alone, and the order in which children ended is one
+ * of those, so a replay arrives at the same commits and starts no finished child again.
  */
 export class Build {
   /** All the work that has been merged so far. */
@@ -43,19 +45,28 @@ export class Build {
     this.head = base;
   }
 
-  /** A child's failure ends the plan, but only once the others of its wave are merged. */
+  /** A task starts once its dependencies are merged. After a failure none does, but those begun are still merged. */
   async craft(): Promise<void> {
-    for (const wave of wavesOf(this.plan.tasks)) {
-      const ended = await Promise.all(
-        wave.map(async (task) => ({
-          task,
-          child: await this.#develop(`craft:${task.id}`, craftRequest(this.request, this.plan, task), this.head),
-        })),
-      );
-      for (const { child } of ended) this.#note(child);
-      for (const { task, child } of ended) if (child.result) await this.#merge(task, child.result);
-      for (const { child } of ended) resultOf(child);
+    const running = new Map<string, Crafting>();
+    const done = new Set<string>();
+    let failure: SkillError | undefined;
+    for (;;) {
+      for (const task of failure ? [] : readyIn(this.plan.tasks, done)) {
+        if (!running.has(task.id)) running.set(task.id, this.#begin(task));
+      }
+      if (running.size === 0) break;
+      const id = await this.job.ctx.step("wait", () => Promise.race([...running.values()].map(({ over }) => over)));
+      const { task, child } = running.get(id) as Crafting;
+      running.delete(id);
+      try {
+        await this.#merge(task, this.#take(await child));
+        done.add(id);
+      } catch (error) {
+        if (!(error instanceof SkillError)) throw error;
+        failure ??= error;
+      }
     }
+    if (failure) throw failure;
   }
 
   /** BLOCKED is not sent for a fix, since it says nothing of what to change. */
@@ -63,14 +74,19 @@ export class Build {
     for (;;) {
       const data = { branch: this.head, base: this.base, criteria: this.plan.criteria };
       const gate = await this.crew.run<Verdict>(`verify:${this.fixes + 1}`, VERIFICATION, this.request, data);
-      const { verdict, summary, criteria, checks } = resultOf(this.#note(gate));
+      const { verdict, summary, criteria, checks } = this.#take(gate);
       this.verdict = { verdict, summary, criteria, checks };
       if (verdict !== "NOT_APPROVED" || this.fixes === MAX_FIXES) return;
       this.fixes += 1;
       const fixer = await this.#develop(`fix:${this.fixes}`, fixRequest(this.request, this.verdict), this.head);
-      const fix = resultOf(this.#note(fixer));
+      const fix = this.#take(fixer);
       this.#advance(fix.commit, fix);
     }
+  }
+
+  #begin(task: PlanTask): Crafting {
+    const child = this.#develop(`craft:${task.id}`, craftRequest(this.request, this.plan, task), this.head);
+    return { task, child, over: Promise.allSettled([child]).then(() => task.id) };
   }
 
   async #merge(task: PlanTask, work: Crafted): Promise<void> {
@@ -88,7 +104,7 @@ export class Build {
 
     // Where one side deleted a file, leaving things as they are is a fair resolution.
     const request = resolveRequest(this.request, task, attempt.conflicts);
-    const resolution = resultOf(this.#note(await this.#develop(`resolve:${task.id}`, request, attempt.commit, true)));
+    const resolution = this.#take(await this.#develop(`resolve:${task.id}`, request, attempt.commit, true));
     const commit = await ctx.step(`resolved:${task.id}`, async () => {
       const left = await repository.unresolved(resolution.commit, ...sides);
       if (left.length > 0)
@@ -105,9 +121,11 @@ export class Build {
     return this.crew.run(name, DEVELOPMENT, request, { base, allowEmpty, skipChecks: true });
   }
 
-  #note<Result>(child: Child<Result>): Child<Result> {
-    this.children.push({ name: child.name, taskId: child.taskId, state: child.state });
-    return child;
+  /** Notes a child that has ended, and gives its result or throws its failure. */
+  #take<Result>({ name, taskId, state, result, message }: Child<Result>): Result {
+    this.children.push({ name, taskId, state });
+    if (result) return result;
+    throw new SkillError(`The child task "${name}" (${taskId}) ended as ${state}. ${message}`.trim());
   }
 
   #advance(commit: string, ...merged: Crafted[]): void {

@@ -16,16 +16,9 @@ const planTask = z.object({
 
 export type PlanTask = z.output<typeof planTask>;
 
-/** The tasks in groups, each depending only on groups before it. Tasks in or behind a cycle are left out. */
-export function wavesOf(tasks: PlanTask[]): PlanTask[][] {
-  const waves: PlanTask[][] = [];
-  const placed = new Set<string>();
-  for (;;) {
-    const wave = tasks.filter((task) => !placed.has(task.id) && task.dependsOn.every((other) => placed.has(other)));
-    if (wave.length === 0) return waves;
-    waves.push(wave);
-    for (const task of wave) placed.add(task.id);
-  }
+/** The tasks that are not done, but whose dependencies all are. */
+export function readyIn(tasks: PlanTask[], done: ReadonlySet<string>): PlanTask[] {
+  return tasks.filter((task) => !done.has(task.id) && task.dependsOn.every((other) => done.has(other)));
 }
 
 function flawIn(tasks: PlanTask[]): string | undefined {
@@ -34,8 +27,9 @@ function flawIn(tasks: PlanTask[]): string | undefined {
   if (repeated) return `Two tasks have the id "${repeated}"`;
   const unknown = tasks.flatMap((task) => task.dependsOn).find((other) => !ids.includes(other));
   if (unknown) return `A task depends on "${unknown}", which is not in the plan`;
-  const placed = wavesOf(tasks).flat();
-  const stuck = tasks.filter((task) => !placed.includes(task)).map((task) => task.id);
+  const done = new Set<string>();
+  for (let [next] = readyIn(tasks, done); next; [next] = readyIn(tasks, done)) done.add(next.id);
+  const stuck = ids.filter((one) => !done.has(one));
   return stuck.length > 0 ? `The dependencies have a cycle, so these can never start: ${stuck.join(", ")}` : undefined;
 }
 

@@ -96,6 +96,7 @@ export function resolveRequest(request: string, { title, scope }: PlanTask, conf
   return join(
     `Resolve the merge conflicts of: ${title}`,
     "This task was merged with others that ran beside it. Keep what both sides meant, and leave no conflict marker.",
+    "In git, the others' side is `HEAD^1` and this task's is `HEAD^2`. A binary file has no markers, and holds the first.",
     section("Files in conflict", list(conflicts)),
     section("The task", scope),
     section("The larger work", request),
