@@ -139,6 +139,12 @@ describe("a session", () => {
     );
   });
 
+  it("costs nothing until it is prompted", async () => {
+    const { rpc } = await startRouta({ pricing: { model: "per_call", amount: "1" } });
+    const { sessionId } = await rpc("session/new", {});
+    await expect(rpc("session/prompt", { sessionId, message: "Hi" })).rejects.toThrow("A call costs 1 credits");
+  });
+
   it("is canceled", async () => {
     const { rpc, until, expectTidy } = await startRouta();
     const { sessionId, taskId } = await rpc("session/new", { message: "Install it" });

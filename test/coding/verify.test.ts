@@ -15,7 +15,7 @@ describe("code-verification", () => {
     shop.git("commit", "-am", "Feature");
     shop.git("checkout", "main");
     const refs = shop.git("for-each-ref");
-    const task = await shop.ask(VERIFY, "Review this:\r\n- [ ] It is short\r\n2. It is clear\r\n", {
+    const task = await shop.ask(VERIFY, "Review this:\r\n- [ ] It is short\r\n2. It is\r\n   clear\r\nThanks", {
       branch: "feature/x",
     });
     expect(resultOf(task)).toEqual({

@@ -108,11 +108,12 @@ function fromUtf16(bytes: Buffer): Buffer {
   return bytes[0] === 0xff && bytes[1] === 0xfe ? Buffer.from(bytes.toString("utf16le")) : bytes;
 }
 
-/** The items of a list in the text, or else the whole text as one criterion. */
+const ITEM = /^[ \t]*(?:[-*•]|\d+[.)])[ \t]+(?:\[[ xX]\][ \t]+)?(?=\S)/m;
+
+/** The items of a list in the text, each with its indented lines, or else the whole text as one criterion. */
 export function criteriaIn(words: string): string[] {
-  const items = [...words.matchAll(/^[ \t]*(?:[-*•]|\d+[.)])[ \t]+(?:\[[ xX]\][ \t]+)?(\S.*)/gm)].map(([, item = ""]) =>
-    item.trim(),
-  );
+  const [, ...pieces] = words.split(ITEM);
+  const items = pieces.map((piece) => (piece.split(/\n(?![ \t])/, 1)[0] ?? "").replace(/\s+/g, " ").trim());
   if (items.length > MAX_CRITERIA)
     throw refuse(`A verdict covers at most ${MAX_CRITERIA} criteria, and the text lists ${items.length}.`);
   return items.length > 0 ? items : [words];

@@ -48,8 +48,11 @@ const open: Method = async (context, call, params) => {
   const place = { data: defined({ provider, workspaceId }) };
   const skill = skillFor(role);
   const metadata = defined({ sessionSkill: skill });
-  if (message === undefined)
-    return { sessionId: (await send(context, call, { parts: [place], metadata }, SESSION)).contextId };
+  if (message === undefined) {
+    // No agent runs for it, so it costs nothing.
+    const free = { ...call, agent: { ...call.agent, pricing: undefined } };
+    return { sessionId: (await send(context, free, { parts: [place], metadata }, SESSION)).contextId };
+  }
   const task = await send(context, call, { parts: [{ text: message }, place], metadata }, skill);
   return { sessionId: task.contextId, taskId: task.id };
 };
