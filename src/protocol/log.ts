@@ -47,6 +47,8 @@ export interface StatusEntry {
   step?: string;
   /** The status message may stand in place of the task. */
   direct?: boolean;
+  /** What the skill threw, as the log has it. It is for operators, and no caller sees it. */
+  cause?: string;
 }
 
 export interface ArtifactEntry {

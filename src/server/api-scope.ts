@@ -2,14 +2,15 @@ import type { FastifyInstance, RouteOptions } from "fastify";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { nestsDeeperThan } from "../protocol/json.js";
 import type { ServerContext } from "./context.js";
+import { createHttp } from "./http.js";
 import { baseUrlOf } from "./http-call.js";
 
-export const API_PREFIX = "/api/v1";
+const API_PREFIX = "/api/v1";
 /** The limit on nesting is for users' data, which a body holds some levels down. */
 const WRAPPING_LEVELS = 8;
 
 /** Puts every route of `api` behind a key: an admin's, unless the route has `config: { anyKey: true }`. */
-export function guardApi(api: FastifyInstance, { gate, access, config }: ServerContext): void {
+function guardApi(api: FastifyInstance, { gate, access, config }: ServerContext): void {
   api.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
     const caller = await gate.identify(request.headers);
@@ -27,7 +28,7 @@ export function guardApi(api: FastifyInstance, { gate, access, config }: ServerC
 }
 
 /** Serves openapi.json for the routes added after this. It is worked out when first asked for. */
-export function describeApi(api: FastifyInstance, context: ServerContext): void {
+function describeApi(api: FastifyInstance, context: ServerContext): void {
   const routes: RouteOptions[] = [];
   let description: Promise<object> | undefined;
   api.get("/openapi.json", { config: { anyKey: true } }, async (request) => {
@@ -37,5 +38,32 @@ export function describeApi(api: FastifyInstance, context: ServerContext): void 
   api.addHook("onRoute", (route) => {
     // A copy, since Fastify goes on to change the route for its twin with a trailing slash.
     if (route.method !== "HEAD") routes.push({ ...route });
+  });
+}
+
+type Routes = (api: FastifyInstance, context: ServerContext) => Promise<void>;
+
+async function createApi(context: ServerContext, routes: readonly Routes[]): Promise<FastifyInstance> {
+  const app = createHttp(context);
+  const addAll = async (api: FastifyInstance): Promise<void> => {
+    guardApi(api, context);
+    describeApi(api, context);
+    for (const add of routes) await add(api, context);
+  };
+  await app.register(addAll, { prefix: API_PREFIX });
+  await app.ready();
+  return app;
+}
+
+/** The API is an instance of its own, built at its first request, since loading its schemas would slow each start. */
+export function mountApi(app: FastifyInstance, context: ServerContext, routes: readonly Routes[]): void {
+  let building: Promise<FastifyInstance> | undefined;
+  app.all(`${API_PREFIX}/*`, {
+    // A hook, so that the body is still unread.
+    async onRequest(request, reply): Promise<void> {
+      building ??= createApi(context, routes);
+      (await building).routing(request.raw, reply.hijack().raw);
+    },
+    handler(): void {},
   });
 }

@@ -12,7 +12,6 @@ import type { Engine } from "../engine/engine.js";
 import type { Outbound } from "../outbound/outbound.js";
 import type { PushConfigs } from "../push/configs.js";
 import type { ServerContext } from "../server/context.js";
-import type { Dialect } from "../server/dialects/dialect.js";
 import type { Database } from "../store/database.js";
 import type { Revision } from "../store/revision.js";
 import type { Vault } from "../store/vault.js";
@@ -41,7 +40,6 @@ export interface Core {
   readonly routes: Routes[];
   /** Each adds routes under `/api/v1`, where a key is required. */
   readonly apiRoutes: Routes[];
-  readonly dialects: (() => Promise<Dialect>)[];
   /** Servers beside HTTP, started before it. */
   readonly listeners: ((context: ServerContext) => Promise<Stop>)[];
   /** Background work, started before the engine and stopped after it. */

@@ -54,7 +54,7 @@ function createCore(config: Config, log: Logger, db: Database): Core {
   });
   const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
   const parts = { vault: new Vault(config.secret), outbound: new Outbound(config.outbound), builtIns: new Map() };
-  const lists = { routes: [], apiRoutes: [], dialects: [], listeners: [], workers: [] };
+  const lists = { routes: [], apiRoutes: [], listeners: [], workers: [] };
   return { config, log, db, revision, registry, hooks, services, engine, dispatcher, ...parts, ...lists };
 }
 

@@ -1,6 +1,6 @@
 import type { AddressInfo } from "node:net";
 import type { FastifyInstance } from "fastify";
-import { API_PREFIX, describeApi, guardApi } from "../server/api-scope.js";
+import { mountApi } from "../server/api-scope.js";
 import { addJsonRpcRoute } from "../server/bindings/jsonrpc.js";
 import { addCardRoutes } from "../server/card-routes.js";
 import type { ServerContext } from "../server/context.js";
@@ -25,20 +25,15 @@ function createContext({ config, log, access, registry, dispatcher, engine, card
   return { config, log, access, registry, dispatcher, engine, cards, push, gate, sse };
 }
 
-async function addRoutes(app: FastifyInstance, context: ServerContext, host: Host): Promise<void> {
-  const dialects = [omniRoute, homie, ...(await Promise.all(host.dialects.map((load) => load())))];
+function addRoutes(app: FastifyInstance, context: ServerContext, host: Host): void {
+  const dialects = [omniRoute, homie];
   for (const url of AGENT_PATHS) addJsonRpcRoute(app, context, { url, dialects });
   for (const url of ["/a2a", "/a2a/*"]) allowPreflight(app, url);
   addCardRoutes(app, context);
   addHealthRoutes(app, context);
   // Each in a scope of its own, so that its hooks cost the other routes nothing.
   for (const add of host.routes) void app.register((scope) => add(scope, context));
-  const addApi = async (api: FastifyInstance): Promise<void> => {
-    guardApi(api, context);
-    describeApi(api, context);
-    for (const add of host.apiRoutes) await add(api, context);
-  };
-  await app.register(addApi, { prefix: API_PREFIX });
+  mountApi(app, context, host.apiRoutes);
 }
 
 /** An address to call: one that stands for every interface becomes loopback. */
@@ -64,7 +59,7 @@ export async function serve(host: Host): Promise<Server> {
     await Promise.all(stops.map((stop) => stop()));
   };
   try {
-    await addRoutes(app, context, host);
+    addRoutes(app, context, host);
     for (const start of host.listeners) stops.push(await start(context));
     await listen(app, host.config);
   } catch (error) {
