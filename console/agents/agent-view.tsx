@@ -13,7 +13,7 @@ import { ListingReview } from "./listing-review.js";
 import { isCallable, kindOf, priceOf, StandingBadge, useAgentSwitches } from "./standing.js";
 
 function Snippets({ agent: { card, cardUrl, defaultSkill } }: { agent: AgentDetail }): VNode | null {
-  const [skillId, setSkillId] = useState(card.skills.find(({ examples }) => examples)?.id ?? defaultSkill);
+  const [skillId, setSkillId] = useState(defaultSkill);
   const [language, setLanguage] = useState("curl");
   const skill = card.skills.find(({ id }) => id === skillId) ?? card.skills[0];
   if (!skill) return null;
@@ -79,7 +79,7 @@ export function AgentView({ id }: { id: string }): VNode {
   const agent = resource.data;
   const actions = agent && (
     <>
-      {switchOf(agent)}
+      <span class="row serve muted">Serve {switchOf(agent)}</span>
       <a class="button" href={withQuery("tasks", { agent: id })}>
         Tasks
       </a>
@@ -109,6 +109,14 @@ export function AgentView({ id }: { id: string }): VNode {
           <div class="with-aside">
             <div class="stack">
               {agent.kind === "remote" && <ListingReview agent={agent} onChange={resource.reload} />}
+              <Card title="Address">
+                <Facts
+                  facts={{
+                    URL: <Copyable text={agent.url} what="the URL" />,
+                    Card: <Copyable text={agent.cardUrl} what="the card's URL" />,
+                  }}
+                />
+              </Card>
               <Snippets agent={agent} />
               <Skills agent={agent} />
               <details class="card">
@@ -121,8 +129,6 @@ export function AgentView({ id }: { id: string }): VNode {
             <Card title="Details">
               <Facts
                 facts={{
-                  URL: <Copyable text={agent.url} what="the URL" />,
-                  Card: <Copyable text={agent.cardUrl} what="the card's URL" />,
                   Id: <Copyable text={agent.id} what="the id" />,
                   Kind: kindOf(agent),
                   "Defined in": agent.source === "api" ? "The database" : "The configuration",

@@ -70,7 +70,7 @@ function Fields({ deployment: { agent, tools, mcp_connections } }: { deployment:
             <textarea name="system_prompt" rows={7} defaultValue={agent.system_prompt} />
           </Field>
           <div class="fields">
-            <Field label="Most steps" hint="Model calls for one task">
+            <Field label="Step limit" hint="Model calls for one task">
               <input
                 name="max_steps"
                 type="number"

@@ -16,9 +16,8 @@ function Report({ report }: { report: CheckReport }): VNode {
       {report.checks.map(({ name, outcome, detail }) => (
         <li key={name}>
           <Badge tone={OUTCOMES[outcome]}>{sentenceCase(outcome)}</Badge>
-          <span>
-            <b>{sentenceCase(name)}</b> <span class="muted">{detail}</span>
-          </span>
+          <b>{name}</b>
+          <span class="muted">{detail}</span>
         </li>
       ))}
     </ul>
@@ -53,7 +52,7 @@ export function ListingReview({ agent, onChange }: { agent: AgentSummary; onChan
             <div class="stack">
               <Facts
                 facts={{
-                  Address: remote && <code>{remote.url}</code>,
+                  "Runs at": remote && <code>{remote.url}</code>,
                   Profile: remote?.profile,
                   Provider: provider?.organization,
                   "Listed by": remote?.submittedBy,

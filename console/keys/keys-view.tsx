@@ -41,7 +41,7 @@ export function KeysView(): VNode {
       class: "grow",
       cell: (key) => (
         <>
-          <a class="clip strong" href={withQuery("tasks", { owner: key.id })} title="Its tasks">
+          <a class="row-link" href={withQuery("tasks", { owner: key.id })}>
             {key.name}
           </a>
           <small class="clip">{accessOf(key)}</small>

@@ -3,8 +3,12 @@ import { useState } from "preact/hooks";
 import type { Tone } from "../ui/notices.js";
 import { Card } from "../ui/page.js";
 
-const DAY = 86_400_000;
-const TIME_LABELS = 4;
+const HOUR = 3_600_000;
+const DAY = 24 * HOUR;
+const TICK_STEPS = [HOUR / 4, 6 * HOUR, 2 * DAY, 7 * DAY];
+
+const DATE = { month: "short", day: "numeric" } as const;
+const CLOCK = { hour: "2-digit", minute: "2-digit" } as const;
 
 interface Series {
   name: string;
@@ -31,15 +35,34 @@ interface ChartProps {
 /** The least round number at or above `peak` whose half is round too. */
 function ceilingOf(peak: number, whole: boolean): number {
   const power = 10 ** Math.floor(Math.log10(peak));
-  const ceiling = power * ([1, 2, 4, 6, 8].find((step) => step * power >= peak) ?? 10);
-  return whole ? Math.max(2, ceiling) : ceiling;
+  const ceiling = power * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * power >= peak) ?? 10);
+  return whole ? 2 * Math.ceil(ceiling / 2) : ceiling;
 }
 
-/** A lone value becomes a dot, through the round end of a line with no length. */
-function lineOf(values: Series["values"], ceiling: number): string {
-  const point = (value: number, index: number): string =>
-    `${(values[index - 1] ?? null) === null ? "M" : "L"}${index + 0.5} ${1 - value / ceiling}h0`;
-  return values.map((value, index) => (value === null ? "" : point(value, index))).join("");
+/** Round local times, with each one's place from 0 to 1. */
+function ticksOf(first: number, span: number): { place: number; label: string }[] {
+  const step = TICK_STEPS.find((step) => span / step <= 5) ?? span;
+  const offset = new Date(first).getTimezoneOffset() * 60_000;
+  const from = Math.ceil((first - offset) / step) * step + offset;
+  return [0, 1, 2, 3, 4]
+    .map((tick) => new Date(from + tick * step))
+    .map((time) => ({
+      place: (time.getTime() - first) / span,
+      label: time.toLocaleString(undefined, step < DAY ? CLOCK : DATE),
+    }))
+    .filter(({ place }) => place < 0.96);
+}
+
+/** A value with no neighbour is a dot: the round end of a line with no length. */
+function lineOf(values: Series["values"], ceiling: number): { line: string; dots: string } {
+  const has = (index: number): boolean => (values[index] ?? null) !== null;
+  const paths = { line: "", dots: "" };
+  for (const [index, value] of values.entries()) {
+    if (value === null) continue;
+    const point = `${has(index - 1) ? "L" : "M"}${index + 0.5} ${1 - value / ceiling}h0`;
+    paths[has(index - 1) || has(index + 1) ? "line" : "dots"] += point;
+  }
+  return paths;
 }
 
 export function Chart({ title, kind, starts, bucketMs, series, format, whole = false, empty }: ChartProps): VNode {
@@ -51,16 +74,10 @@ export function Chart({ title, kind, starts, bucketMs, series, format, whole = f
   const peak = Math.max(0, ...heights);
   const ceiling = peak > 0 ? ceilingOf(peak, whole) : 1;
 
-  const date = { month: "short", day: "numeric" } as const;
-  const clock = { hour: "numeric", minute: "2-digit" } as const;
+  const blank = kind === "bars" ? peak === 0 : series.every(({ overall }) => overall === null);
   // A bucket of a whole day begins at midnight UTC, which is the day before in some places.
-  const timeZone = bucketMs >= DAY ? "UTC" : undefined;
-  const timeOf = (index: number, options: Intl.DateTimeFormatOptions): string =>
-    new Date(starts[index] ?? 0).toLocaleString(undefined, { ...options, timeZone });
-  const marks = Array.from({ length: TIME_LABELS }, (_, mark) =>
-    Math.floor(((mark + 0.5) * starts.length) / TIME_LABELS),
-  );
-  const when = chosen !== undefined && timeOf(chosen, timeZone ? date : { ...date, ...clock });
+  const form = bucketMs >= DAY ? { ...DATE, timeZone: "UTC" } : { ...DATE, ...CLOCK };
+  const when = chosen !== undefined && new Date(starts[chosen] ?? 0).toLocaleString(undefined, form);
   const readings = series.map(({ name, tone, values, overall }) => {
     const value = chosen === undefined ? overall : (values[chosen] ?? null);
     return { name, tone, text: value === null ? "–" : format(value) };
@@ -90,7 +107,15 @@ export function Chart({ title, kind, starts, bucketMs, series, format, whole = f
           <svg viewBox={`0 0 ${starts.length} 1`} preserveAspectRatio="none" aria-hidden="true">
             {chosen !== undefined && <rect class="chosen" x={chosen} y="0" width="1" height="1" />}
             {series.map(({ name, tone, values }, layer) => {
-              if (kind === "lines") return <path key={name} class={`line ${tone}`} d={lineOf(values, ceiling)} />;
+              if (kind === "lines") {
+                const { line, dots } = lineOf(values, ceiling);
+                return (
+                  <g key={name} class={tone}>
+                    <path class="line" d={line} />
+                    <path class="line dots" d={dots} />
+                  </g>
+                );
+              }
               const bars = values.map((value, index) => {
                 const below = at(index).reduce((sum, other, under) => (under < layer ? sum + other : sum), 0);
                 return value
@@ -100,7 +125,7 @@ export function Chart({ title, kind, starts, bucketMs, series, format, whole = f
               return <path key={name} class={`bars ${tone}`} d={bars.join("")} />;
             })}
           </svg>
-          {peak === 0 ? (
+          {blank ? (
             <p class="muted">{empty}</p>
           ) : (
             <input
@@ -116,9 +141,9 @@ export function Chart({ title, kind, starts, bucketMs, series, format, whole = f
           )}
         </div>
         <div class="times" aria-hidden="true">
-          {marks.map((index) => (
-            <span key={index} style={{ left: `${((index + 0.5) / starts.length) * 100}%` }}>
-              {timeOf(index, bucketMs * starts.length > 2 * DAY ? date : clock)}
+          {ticksOf(Date.parse(starts[0] ?? ""), starts.length * bucketMs).map(({ place, label }) => (
+            <span key={label} style={{ left: `${place * 100}%` }}>
+              {label}
             </span>
           ))}
         </div>

@@ -44,7 +44,7 @@ function Charts({ overview, usage, spending }: { overview: Overview; usage?: Usa
         series={[
           series("Completed", "busy", ({ completed }) => completed),
           series("Canceled", "plain", ({ canceled }) => canceled),
-          series("Unsuccessful", "bad", ({ failed, rejected }) => failed + rejected),
+          series("Failed or rejected", "bad", ({ failed, rejected }) => failed + rejected),
         ]}
       />
       <Chart
@@ -64,7 +64,7 @@ function Charts({ overview, usage, spending }: { overview: Overview; usage?: Usa
         title="Latency"
         kind="lines"
         format={duration}
-        empty="No task has taken any time"
+        empty="No task has completed"
         series={[
           series("Median", "busy", ({ p50Ms }) => p50Ms),
           series("95th percentile", "warn", ({ p95Ms }) => p95Ms),
@@ -116,6 +116,14 @@ export function OverviewView(): VNode {
       <Loaded of={overview}>
         {(data) => (
           <>
+            {ended(data.total) + data.now.running + data.now.waiting === 0 && (
+              <p class="notice busy row between">
+                No task has run in this time.
+                <a class="button primary" href={withQuery("playground", { agent })}>
+                  Send one
+                </a>
+              </p>
+            )}
             <dl class="card figures">
               <Figure
                 label="Running now"
@@ -125,7 +133,7 @@ export function OverviewView(): VNode {
               <Figure
                 label="Tasks ended"
                 value={count(ended(data.total))}
-                note={`median ${duration(data.total.p50Ms)}`}
+                note={<a href={tasks("completed")}>{count(data.total.completed)} completed</a>}
               />
               <Figure
                 label="Failure rate"

@@ -28,6 +28,12 @@ export function joinChunks(parts: readonly ShownPart[]): ShownPart[] {
   return joined;
 }
 
+/** Whether a status message only says again what an artifact says, as an llm agent's does. */
+export function repeats(message: readonly ShownPart[], artifacts: readonly { parts: ShownPart[] }[]): boolean {
+  const text = message.length === 1 ? message[0]?.text : undefined;
+  return text !== undefined && artifacts.some(({ parts }) => joinChunks(parts)[0]?.text?.endsWith(text));
+}
+
 function Text({ part, verbatim }: { part: ShownPart; verbatim: boolean }): VNode {
   const { text = "", filename } = part;
   const type = part.mediaType?.split(";")[0] ?? "text/markdown";

@@ -74,9 +74,9 @@ export class Conversation {
 
   async cancel(): Promise<void> {
     const turn = this.turns.at(-1);
-    await this.#call("CancelTask", { id: turn?.taskId }, (task) => {
+    await this.#call("CancelTask", { id: turn?.taskId }, (event) => {
       // A stream that is open tells of it, after the chunks that came before.
-      if (!this.busy) turn?.add({ task } as unknown as StreamResponse);
+      if (!this.busy) turn?.add(event);
     });
   }
 
@@ -88,20 +88,22 @@ export class Conversation {
   /** If the stream breaks while the task runs, takes it up again after the last event that came. */
   async #follow(turn: Turn, params: object, add: (event: StreamResponse) => void): Promise<void> {
     const running = (): boolean => turn.status !== undefined && isRunning(turn.status.state);
+    let failures = 0;
     const untilAnswered = (event: StreamResponse): boolean => {
+      failures = 0;
       add(event);
       // A subscription goes on past a question, where a send ends there.
       return "statusUpdate" in event && !running();
     };
-    for (let tries = 0; ; tries++) {
+    for (;;) {
       try {
-        if (tries === 0) await this.#call("SendStreamingMessage", params, untilAnswered);
+        if (!turn.status) await this.#call("SendStreamingMessage", params, untilAnswered);
         else await this.#call("SubscribeToTask", { id: turn.taskId }, untilAnswered, this.#lastEventId);
         if (turn.direct || (turn.status && !running())) return;
         throw new ApiError(0, "The stream ended before the task did.");
       } catch (error) {
         const final = error instanceof ApiError && error.status >= 400 && error.status < 500;
-        if (final || !running() || tries === MOST_RECONNECTS || this.#left.signal.aborted) throw error;
+        if (final || !running() || ++failures > MOST_RECONNECTS || this.#left.signal.aborted) throw error;
         await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
       }
     }
@@ -126,11 +128,12 @@ export class Conversation {
     const response = await this.client.fetch(address, { method: "POST", body, headers, signal: this.#left.signal });
 
     const receive = (reply: Reply, eventId?: string): unknown => {
-      const [label = "error"] = method === "CancelTask" && reply.result ? ["task"] : Object.keys(reply.result ?? {});
-      this.#record({ outgoing: false, label, id: eventId, json: reply });
-      if (!reply.result) throw new Error(reply.error?.message);
+      // CancelTask gives a bare task.
+      const event = method === "CancelTask" && reply.result ? ({ task: reply.result } as never) : reply.result;
+      this.#record({ outgoing: false, label: Object.keys(event ?? {})[0] ?? "error", id: eventId, json: reply });
+      if (!event) throw new Error(reply.error?.message);
       this.#lastEventId = eventId ?? this.#lastEventId;
-      return take(reply.result);
+      return take(event);
     };
     if (!response.body || !response.headers.get("content-type")?.includes("event-stream")) {
       receive(await response.json());

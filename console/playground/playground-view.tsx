@@ -91,7 +91,7 @@ export function PlaygroundView(): VNode {
         />
       )}
       <button type="button" onClick={() => setRound(round + 1)}>
-        <Icon name="plus" /> New conversation
+        <Icon name="plus" /> New chat
       </button>
     </>
   );

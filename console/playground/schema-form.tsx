@@ -19,7 +19,10 @@ interface Slot {
   schema: Schema;
   /** The way to it from the data part's root. */
   trail: string[];
+  /** By its parent. */
   required: boolean;
+  /** Whether some object above it may be left out, and it with that. */
+  inOptional: boolean;
 }
 
 const nameOf = ({ trail }: Slot): string => JSON.stringify(trail);
@@ -33,19 +36,20 @@ const labelOf = ({ schema, trail }: Slot): string =>
 const choicesOf = (schema: Schema): unknown[] | undefined =>
   schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined);
 
-function childrenOf({ schema, trail, required }: Slot): Slot[] {
+function childrenOf({ schema, trail, required, inOptional }: Slot): Slot[] {
   return Object.entries(schema.properties ?? {}).map(([name, inner]) => ({
     schema: inner,
     trail: [...trail, name],
-    required: required && (schema.required?.includes(name) ?? false),
+    required: schema.required?.includes(name) ?? false,
+    inOptional: inOptional || !required,
   }));
 }
 
 const shown = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
 
 function Control({ slot }: { slot: Slot }): VNode {
-  const { schema, required } = slot;
-  const common = { name: nameOf(slot), required };
+  const { schema, required, inOptional } = slot;
+  const common = { name: nameOf(slot), required: required && !inOptional };
   const placeholder = schema.default === undefined ? undefined : shown(schema.default);
   const choices = choicesOf(schema);
   if (choices) {
@@ -72,16 +76,17 @@ function Control({ slot }: { slot: Slot }): VNode {
 
 function Fields({ slot }: { slot: Slot }): VNode {
   const children = childrenOf(slot);
+  const label = labelOf(slot) + (slot.required ? "" : " (optional)");
   if (children.length === 0) {
     return (
-      <Field label={labelOf(slot) + (slot.required ? "" : " (optional)")} hint={slot.schema.description}>
+      <Field label={label} hint={slot.schema.description}>
         <Control slot={slot} />
       </Field>
     );
   }
   return (
     <fieldset class="fields">
-      {slot.trail.length > 0 && <legend>{labelOf(slot)}</legend>}
+      {slot.trail.length > 0 && <legend>{label}</legend>}
       {children.map((child) => (
         <Fields key={nameOf(child)} slot={child} />
       ))}
@@ -92,8 +97,8 @@ function Fields({ slot }: { slot: Slot }): VNode {
 function read(slot: Slot, values: Values): unknown {
   const children = childrenOf(slot);
   if (children.length === 0) {
-    const { type } = slot.schema;
-    if (!choicesOf(slot.schema) && type === "string") return values.text(nameOf(slot));
+    const type = choicesOf(slot.schema) ? "json" : slot.schema.type;
+    if (type === "string") return values.text(nameOf(slot));
     return type === "number" || type === "integer"
       ? values.number(nameOf(slot))
       : values.json(nameOf(slot), labelOf(slot));
@@ -101,10 +106,15 @@ function read(slot: Slot, values: Values): unknown {
   const members = children
     .map((child) => [child.trail.at(-1), read(child, values)])
     .filter(([, value]) => value !== undefined);
-  return members.length > 0 || slot.required ? Object.fromEntries(members) : undefined;
+  return members.length > 0 || (slot.required && !slot.inOptional) ? Object.fromEntries(members) : undefined;
 }
 
-const rootOf = (schema: Schema): Slot => ({ schema, trail: [], required: schema.type !== undefined });
+const rootOf = (schema: Schema): Slot => ({
+  schema,
+  trail: [],
+  required: schema.type !== undefined,
+  inOptional: false,
+});
 
 export function SchemaFields({ schema }: { schema: Schema }): VNode {
   return <Fields slot={rootOf(schema)} />;

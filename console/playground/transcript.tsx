@@ -4,7 +4,7 @@ import { textOf } from "../../src/protocol/parts.js";
 import { isRunning } from "../../src/protocol/states.js";
 import { path } from "../api/client.js";
 import { Json } from "../parts/json.js";
-import { joinChunks, Parts } from "../parts/parts.js";
+import { joinChunks, Parts, repeats } from "../parts/parts.js";
 import { duration } from "../ui/format.js";
 import { Problem, StateBadge } from "../ui/notices.js";
 import type { Frame } from "./conversation.js";
@@ -49,15 +49,15 @@ export function TurnView({ turn }: { turn: Turn }): VNode {
             <Parts parts={joinChunks(parts)} />
           </div>
         ))}
-        {said && !running && <Parts parts={said} />}
+        {said && !running && !repeats(said, [...artifacts.values()]) && <Parts parts={said} />}
         <Problem error={error} />
         {status && (
-          <div class="row" role="status">
+          <div class="row standing" role="status">
             <StateBadge state={status.state} />
             {running && <small class="clip">{textOf(said ?? [])}</small>}
-            {/* A new tab keeps the conversation, and with an opener it inherits the key. */}
+            {/* In a new tab, so that the conversation stays. */}
             <a href={path`tasks/${taskId ?? ""}`} target="_blank" rel="noopener opener">
-              <small>Timeline</small>
+              Timeline
             </a>
           </div>
         )}

@@ -91,7 +91,7 @@ function Shell(): VNode {
           ))}
         </nav>
         <div class="who">
-          <span class="clip muted">{me.open ? "Open server" : me.name}</span>
+          <span class="clip muted">{me.open ? "No key needed" : `Key: ${me.name}`}</span>
           <ThemeButton />
           {!me.open && (
             <button type="button" class="quiet square" aria-label="Sign out" title="Sign out" onClick={signOut}>

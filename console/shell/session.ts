@@ -3,7 +3,7 @@ import { useContext, useEffect, useState } from "preact/hooks";
 import { ApiError, Client } from "../api/client.js";
 import type { Me } from "../api/shapes.js";
 
-/** In sessionStorage, so that the key goes when the tab does. */
+/** In sessionStorage, so that the key goes when the last tab does. */
 const STORED_KEY = "errand.key";
 
 export interface Session {
@@ -18,6 +18,9 @@ export interface Door {
 
 /** No session and no problem means that nobody has signed in yet. */
 type Standing = { session?: Session; problem?: Error };
+
+/** Between the console's tabs: a new one asks for the key, and a sign-out reaches them all. */
+type Notice = "wanted" | "left" | { key: string };
 
 export const SessionContext = createContext<(Session & Door) | undefined>(undefined);
 
@@ -51,12 +54,29 @@ export function useStanding(): [Standing | undefined, Door] {
     setStanding({ session: { client, me } });
   }
 
+  const [tabs] = useState(() => new BroadcastChannel(document.baseURI));
+  const tell = (notice: Notice): void => tabs.postMessage(notice);
+
   useEffect(() => {
-    signIn(sessionStorage.getItem(STORED_KEY) ?? undefined).catch((problem: ApiError) => {
-      if (problem.status === 401) leave();
-      else setStanding({ problem });
-    });
+    const resume = (key: string | undefined): void =>
+      void signIn(key).catch((problem: ApiError) => {
+        if (problem.status !== 401) return setStanding({ problem });
+        leave();
+        if (!key) tell("wanted");
+      });
+    tabs.onmessage = ({ data }: MessageEvent<Notice>) => {
+      const key = sessionStorage.getItem(STORED_KEY);
+      if (data === "left") leave();
+      else if (data === "wanted" && key) tell({ key });
+      else if (data !== "wanted" && !key) resume(data.key);
+    };
+    resume(sessionStorage.getItem(STORED_KEY) ?? undefined);
   }, []);
 
-  return [standing, { signIn, signOut: () => leave() }];
+  function signOut(): void {
+    tell("left");
+    leave();
+  }
+
+  return [standing, { signIn, signOut }];
 }

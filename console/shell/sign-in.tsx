@@ -14,7 +14,7 @@ export function SignIn({ door, problem }: { door: Door; problem: Error | undefin
       <Form class="card padded" action={action} onSubmit={({ text }) => door.signIn(text("key"))}>
         <img src={mark} alt="" width="36" height="36" />
         <h1>Sign in to Errand</h1>
-        <Field label="Admin key" hint="It is kept in this tab only.">
+        <Field label="Admin key" hint="It is forgotten when you close the console.">
           <input
             name="key"
             type="password"

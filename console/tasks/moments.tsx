@@ -6,6 +6,7 @@ import { textOf } from "../../src/protocol/parts.js";
 import { isParked } from "../../src/protocol/states.js";
 import { path } from "../api/client.js";
 import type { Delivery, ModelCall, TaskSummary, TimelineItem } from "../api/shapes.js";
+import { Json } from "../parts/json.js";
 import { Parts } from "../parts/parts.js";
 import { count, dollars, duration, moment, plural } from "../ui/format.js";
 import type { IconName } from "../ui/icon.js";
@@ -29,29 +30,39 @@ export interface Moment {
   resend?: number;
 }
 
+type Shown = Omit<Moment, "key">;
 type Step = Extract<TimelineItem, { type: "step" }>;
 
 const tokensOf = ({ inputTokens, outputTokens, estimated }: ModelCall): string =>
   `${estimated ? "about " : ""}${count(inputTokens)} in, ${count(outputTokens)} out`;
 
-const callNote = (call: ModelCall): string =>
-  call.error ?? `${call.provider}/${call.model} · ${tokensOf(call)} · ${dollars(call.cost)}`;
-
-function ofStep({ name, durationMs, result, error }: Step, call: ModelCall | undefined): Omit<Moment, "key"> {
-  const detail = error ? (
-    <pre class="code">{`${error.name}: ${error.message}`}</pre>
-  ) : (
-    result && <Parts parts={[result]} />
-  );
-  const step = { durationMs, detail, note: error?.message, tone: error && ("bad" as const) };
-  if (name === "model") return { ...step, icon: "model", title: "Model", note: step.note ?? (call && callNote(call)) };
-  if (!name.startsWith("tool:")) return { ...step, icon: "step", title: name };
-  const { ok, text } = isObject(result?.data) ? result.data : { ok: true, text: undefined };
-  const tone = ok === false ? "bad" : step.tone;
-  return { ...step, icon: "tool", title: name.slice("tool:".length), tone, note: step.note ?? `${text ?? ""}` };
+/** What a model asked of each tool, by the id of the call. */
+function toolInputs(items: readonly TimelineItem[]): Map<unknown, unknown> {
+  const said = items.flatMap((item) => {
+    const result = item.type === "step" && item.name === "model" ? item.result?.data : undefined;
+    return isObject(result) && Array.isArray(result.content) ? result.content.filter(isObject) : [];
+  });
+  return new Map(said.map(({ toolCallId, input }) => [toolCallId, input]));
 }
 
-function ofItem(item: TimelineItem, call: ModelCall | undefined): Omit<Moment, "key"> {
+function ofStep({ name, durationMs, result, error }: Step, inputs: Map<unknown, unknown>): Shown {
+  const isTool = name.startsWith("tool:");
+  const icon = name === "model" ? "model" : isTool ? "tool" : "step";
+  const step = { icon, title: name === "model" ? "Model" : name.replace(/^tool:/, ""), durationMs } as const;
+  if (error) {
+    const detail = <p class="verbatim">{`${error.name}: ${error.message}`}</p>;
+    return { ...step, tone: "bad", note: error.message, detail };
+  }
+  if (!isTool || !isObject(result?.data)) return { ...step, detail: result && <Parts parts={[result]} /> };
+  const { id, ok, text } = result.data;
+  const facts = {
+    Input: inputs.has(id) && <Json value={inputs.get(id)} />,
+    Output: <pre class="code json">{`${text}`}</pre>,
+  };
+  return { ...step, tone: ok === false ? "bad" : undefined, note: `${text}`, detail: <Facts facts={facts} /> };
+}
+
+function ofItem(item: TimelineItem, inputs: Map<unknown, unknown>): Shown {
   switch (item.type) {
     case "start":
     case "answer": {
@@ -66,7 +77,7 @@ function ofItem(item: TimelineItem, call: ModelCall | undefined): Omit<Moment, "
       return { icon, tone, title: stateLabel(state), note: textOf(parts), detail };
     }
     case "step":
-      return ofStep(item, call);
+      return ofStep(item, inputs);
     case "recovery": {
       const note = item.cause === "crash" ? "after its server stopped" : "from a server that was shutting down";
       return { icon: "recovery", tone: "warn", title: "Recovered", note };
@@ -97,7 +108,7 @@ function ofCall(call: ModelCall): Moment {
     icon: "model",
     tone: failed ? "bad" : undefined,
     title: failed ? `${facts.Model} failed` : "Model",
-    note: callNote(call),
+    note: call.error ?? `${facts.Model} · ${facts.Tokens} · ${facts.Cost}`,
     at: Date.parse(call.startedAt),
     durationMs: call.durationMs ?? undefined,
     detail: <Facts facts={facts} />,
@@ -112,7 +123,7 @@ function ofChild(child: TaskSummary): Moment {
     title: "Child task",
     note: (
       <a href={path`tasks/${child.id}`}>
-        {child.skill}, {stateLabel(child.state).toLowerCase()}: {child.preview}
+        {child.skill} · {stateLabel(child.state).toLowerCase()} · {child.preview}
       </a>
     ),
     at: Date.parse(child.createdAt),
@@ -139,26 +150,30 @@ function ofDelivery({ id, url, state, attempts, lastError, nextAttemptAt }: Deli
 }
 
 export function momentsOf({ timeline, children, deliveries, calls }: Story): Moment[] {
-  const moments: Moment[] = [];
-  const loose = new Set(calls);
-  for (const [index, item] of timeline.items.entries()) {
+  const inputs = toolInputs(timeline.items);
+  // What the log does not hold, with the name of the step that would have caused it.
+  const others = new Map([
+    ...calls.map((call) => [ofCall(call), call.outcome === "ok" ? "model" : undefined] as const),
+    ...children.tasks.toReversed().map((child) => [ofChild(child), `call ${child.agent}`] as const),
+  ]);
+
+  /** A step and the model call or child task that it made are one row. */
+  function ofEntry(item: TimelineItem): Moment {
     const at = "time" in item && item.time ? Date.parse(item.time) : undefined;
-    // A model step and the call that it made are one row. Calls that failed before that one keep their own.
-    const call =
-      item.type === "step" && item.name === "model" && !item.error
-        ? [...loose].find(({ outcome, startedAt }) => outcome === "ok" && Date.parse(startedAt) >= (at ?? 0))
-        : undefined;
-    if (call) loose.delete(call);
-    moments.push({
-      key: `entry ${item.seq}`,
-      at: call ? Date.parse(call.startedAt) : at,
-      ...ofItem(item, call),
-      ...(call?.durationMs && { durationMs: call.durationMs }),
-    });
-    const end = timeline.items[index + 1]?.seq ?? timeline.lastSeq + 1;
-    moments.push(...deliveries.filter(({ seq }) => seq >= item.seq && seq < end).map(ofDelivery));
+    const own = { key: `entry ${item.seq}`, at, ...ofItem(item, inputs) };
+    if (item.type !== "step" || item.error || at === undefined) return own;
+    const during = (other: Moment): boolean => (other.at ?? 0) >= at && (other.at ?? 0) <= at + item.durationMs;
+    const [made] = [...others].find(([other, step]) => step === item.name && during(other)) ?? [];
+    if (!made) return own;
+    others.delete(made);
+    return { ...made, detail: made.detail && [made.detail, own.detail] };
   }
-  for (const other of [...[...loose].map(ofCall), ...children.tasks.toReversed().map(ofChild)]) {
+
+  const moments = timeline.items.flatMap((item, index) => {
+    const end = timeline.items[index + 1]?.seq ?? timeline.lastSeq + 1;
+    return [ofEntry(item), ...deliveries.filter(({ seq }) => seq >= item.seq && seq < end).map(ofDelivery)];
+  });
+  for (const other of others.keys()) {
     const later = moments.findIndex(({ at }) => at !== undefined && at > (other.at ?? 0));
     if (later >= 0) moments.splice(later, 0, other);
     else if (!timeline.more) moments.push(other);

@@ -1,13 +1,13 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { hasEnded, isParked } from "../../src/protocol/states.js";
-import type { Artifact, Message } from "../../src/protocol/types.js";
+import type { Artifact, Message, TaskState } from "../../src/protocol/types.js";
 import { path, withQuery } from "../api/client.js";
 import { useAction, useResource } from "../api/resource.js";
 import type { AgentSummary, TaskDetail } from "../api/shapes.js";
 import { saveFile } from "../parts/file.js";
 import { Json } from "../parts/json.js";
-import { joinChunks, Parts } from "../parts/parts.js";
+import { joinChunks, Parts, repeats } from "../parts/parts.js";
 import { useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
 import { Dialog } from "../ui/dialog.js";
@@ -27,6 +27,12 @@ const FORMS = [
   ["source", "Source"],
 ] as const;
 
+const ENDINGS: Partial<Record<TaskState, string>> = {
+  TASK_STATE_FAILED: "Why it failed",
+  TASK_STATE_REJECTED: "Why it was rejected",
+  TASK_STATE_CANCELED: "Why it was canceled",
+};
+
 function ArtifactCard({ artifact: { name, description, parts } }: { artifact: Artifact }): VNode {
   const [form, setForm] = useState<"formatted" | "source">("formatted");
   const hasText = parts.some(({ text }) => text !== undefined);
@@ -43,7 +49,7 @@ function ArtifactCard({ artifact: { name, description, parts } }: { artifact: Ar
 
 function Ending({ detail, message }: { detail: TaskDetail; message: Message }): VNode {
   const tone = STATE_TONES[detail.state];
-  const title = tone === "good" ? "Final message" : tone === "bad" ? "Why it did not succeed" : "Why it was canceled";
+  const title = ENDINGS[detail.state] ?? "Final message";
   return (
     <section class={`callout ${tone}`} aria-label={title}>
       <h2>{title}</h2>
@@ -130,6 +136,7 @@ export function TaskView({ id }: { id: string }): VNode {
       <Loaded of={story}>
         {(data) => {
           const { status, artifacts = [], history } = data.detail.task;
+          const echoed = status.state === "TASK_STATE_COMPLETED" && repeats(status.message?.parts ?? [], artifacts);
           const request = history?.[0]?.parts ?? [];
           // The title says it all, unless there is more to the request than a short line.
           const said = request.length === 1 && /^.{0,60}$/.test(request[0]?.text ?? "\n");
@@ -139,7 +146,9 @@ export function TaskView({ id }: { id: string }): VNode {
                 {isParked(status.state) && (
                   <Question key={status.timestamp} detail={data.detail} onAnswered={story.reload} />
                 )}
-                {hasEnded(status.state) && status.message && <Ending detail={data.detail} message={status.message} />}
+                {hasEnded(status.state) && status.message && !echoed && (
+                  <Ending detail={data.detail} message={status.message} />
+                )}
                 {!said && (
                   <Card title="Request">
                     <Parts parts={request} verbatim />

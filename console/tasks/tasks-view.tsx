@@ -7,7 +7,7 @@ import { useResource } from "../api/resource.js";
 import type { AgentSummary, Key, TaskPage, TaskSummary } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { Select } from "../ui/form.js";
-import { duration, plural, sentenceCase } from "../ui/format.js";
+import { ago, duration, plural, sentenceCase } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Ago, Empty, Loaded, StateBadge } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
@@ -34,12 +34,13 @@ function columnsOf(agents: AgentSummary[]): Column<TaskSummary>[] {
     {
       title: "Task",
       class: "grow",
-      cell: ({ id, preview, agent, skill, parent }) => (
+      cell: ({ id, preview, agent, skill, parent, updatedAt }) => (
         <>
           <a class="row-link" href={path`tasks/${id}`}>
             {preview?.trim() || id}
           </a>
           <small class="clip">
+            <span class="narrow">{ago(updatedAt)} · </span>
             {agents.find((known) => known.id === agent)?.name ?? agent} · {skill}
             {parent && " · child task"}
           </small>

@@ -11,7 +11,7 @@ export const plural = (value: number, noun: string): string => `${count(value)} 
 export function percent(share: number | null): string {
   if (share === null) return NONE;
   if (share > 0 && share < 0.001) return "<0.1%";
-  return share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
+  return share.toLocaleString("en", { style: "percent", minimumFractionDigits: share % 1 === 0 ? 0 : 1 });
 }
 
 /** One model call may cost a thousandth of a cent, which must not read as nothing. */

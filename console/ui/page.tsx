@@ -18,19 +18,17 @@ export function Page({ title, up, badge, lead, actions, children }: PageProps): 
   return (
     <>
       <header class="page-head">
-        <div class="page-title">
-          {up && (
-            <a class="up" href={up.address}>
-              {up.label}
-            </a>
-          )}
-          <div class="row">
-            <h1 class="clip">{title}</h1>
-            {badge}
+        {up && (
+          <div class="up">
+            <a href={up.address}>{up.label}</a>
           </div>
-          {lead && <p class="muted">{lead}</p>}
+        )}
+        <div class="page-title row">
+          <h1 class="clip">{title}</h1>
+          {badge}
         </div>
-        {actions && <div class="row wrap">{actions}</div>}
+        {actions && <div class="page-actions row wrap">{actions}</div>}
+        {lead && <p class="lead">{lead}</p>}
       </header>
       {children}
     </>

@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
-import { agentUrl, cardUrl } from "../../agents/agent.js";
+import { agentUrl, cardUrl, HOST } from "../../agents/agent.js";
 import type { RegisteredAgent } from "../../agents/registry.js";
 import { A2AError } from "../../protocol/errors.js";
 import type { ServerContext } from "../context.js";
@@ -51,7 +51,8 @@ export function agentRoutes(scope: FastifyInstance, context: ServerContext): voi
     },
     async (request) => {
       await registry.refresh();
-      return { agents: registry.list().map((found) => summarize(found, baseUrlOf(context, request))) };
+      const hostFirst = registry.list().sort((a, b) => Number(b.agent.id === HOST) - Number(a.agent.id === HOST));
+      return { agents: hostFirst.map((found) => summarize(found, baseUrlOf(context, request))) };
     },
   );
 

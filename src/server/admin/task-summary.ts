@@ -1,4 +1,5 @@
 import type { TaskRow } from "../../engine/types.js";
+import { isObject } from "../../protocol/json.js";
 import type { StartEntry } from "../../protocol/log.js";
 import { textOf } from "../../protocol/parts.js";
 import type { Part } from "../../protocol/types.js";
@@ -6,10 +7,16 @@ import type { TaskSummary } from "./task-shapes.js";
 
 const PREVIEW = 200;
 
-function previewOf(parts: readonly Part[]): string {
-  const described = (part: Part): string => part.filename ?? part.url ?? JSON.stringify(part.data) ?? "A file";
-  return (textOf(parts) || parts.map(described).join(", ")).slice(0, PREVIEW);
+function describe({ filename, url, data }: Part): string {
+  if (!isObject(data)) return filename ?? url ?? JSON.stringify(data) ?? "A file";
+  const shown = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
+  return Object.entries(data)
+    .map(([name, value]) => `${name}: ${shown(value)}`)
+    .join(", ");
 }
+
+const previewOf = (parts: readonly Part[]): string =>
+  (textOf(parts) || parts.map(describe).join(", ")).slice(0, PREVIEW);
 
 export function summarize(row: TaskRow, ownerName: string, opening: StartEntry | undefined): TaskSummary {
   const { id, agent, skill, parent, state, seq, crashes } = row;

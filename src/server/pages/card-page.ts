@@ -77,7 +77,7 @@ function describeSkill({ id, description, examples }: AgentSkill): Content {
 }
 
 function howToCall(card: AgentCard, { cardUrl, defaultSkill, hasDirectory }: Particulars): Content {
-  const skill = card.skills.find(({ examples }) => examples) ?? defaultSkill ?? card.skills[0];
+  const skill = defaultSkill ?? card.skills[0];
   if (!skill) return undefined;
   const snippets = snippetsFor(card, cardUrl, skill).map(
     ({ language, code }, index) =>

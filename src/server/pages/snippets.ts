@@ -52,7 +52,10 @@ function curl({ url, needsKey, skill, parts }: Example): string {
   const body = `{
   "jsonrpc": "2.0", "id": 1, "method": "SendMessage",
   "params": {
-    "message": {"messageId": "1", "role": "ROLE_USER", "parts": ${literal(parts)}},
+    "message": {
+      "messageId": "1", "role": "ROLE_USER",
+      "parts": ${literal(parts)}
+    },
     "metadata": ${literal({ skill })}
   }
 }`;
@@ -64,23 +67,28 @@ function curl({ url, needsKey, skill, parts }: Example): string {
 }
 
 function typescript({ cardUrl, needsKey, skill, parts }: Example): string {
-  const options = `const options = { serviceParameters: { Authorization: \`Bearer \${process.env.ERRAND_KEY}\` } };\n`;
+  const options = `const serviceParameters = { Authorization: \`Bearer \${process.env.ERRAND_KEY}\` };\n`;
   return `// npm install @a2a-js/sdk
 import { SendMessageRequest, StreamResponse } from "@a2a-js/sdk";
 import { ClientFactory } from "@a2a-js/sdk/client";
 
-const client = await new ClientFactory().createFromUrl(${literal(cardUrl)}, "");
+const card = ${literal(cardUrl)};
+const client = await new ClientFactory().createFromUrl(card, "");
 const request = SendMessageRequest.fromJSON({
-  message: { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: ${literal(parts)} },
+  message: {
+    messageId: crypto.randomUUID(),
+    role: "ROLE_USER",
+    parts: ${literal(parts)},
+  },
   metadata: { skill: ${literal(skill)} },
 });
-${needsKey ? options : ""}for await (const event of client.sendMessageStream(request${needsKey ? ", options" : ""})) {
+${needsKey ? options : ""}for await (const event of client.sendMessageStream(request${needsKey ? ", { serviceParameters }" : ""})) {
   console.log(JSON.stringify(StreamResponse.toJSON(event)));
 }`;
 }
 
 function python({ cardUrl, needsKey, skill, parts }: Example): string {
-  const headers = `headers={"Authorization": f"Bearer {os.environ['ERRAND_KEY']}"}, `;
+  const headers = `\n    http.headers["Authorization"] = "Bearer " + os.environ["ERRAND_KEY"]`;
   const words = { true: "True", false: "False", null: "None" };
   return `# pip install a2a-sdk
 import asyncio, ${needsKey ? "os, " : ""}uuid, httpx
@@ -89,10 +97,15 @@ from a2a.types import SendMessageRequest
 from google.protobuf.json_format import ParseDict
 
 async def main():
-    http = httpx.AsyncClient(${needsKey ? headers : ""}timeout=None)
-    client = await create_client(${literal(cardUrl.replace(/\/\.well-known\/[^/]*$/, ""))}, ClientConfig(httpx_client=http))
+    http = httpx.AsyncClient(timeout=None)${needsKey ? headers : ""}
+    url = ${literal(cardUrl.replace(/\/\.well-known\/[^/]*$/, ""))}
+    client = await create_client(url, ClientConfig(httpx_client=http))
     request = ParseDict({
-        "message": {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": ${literal(parts, words)}},
+        "message": {
+            "messageId": str(uuid.uuid4()),
+            "role": "ROLE_USER",
+            "parts": ${literal(parts, words)},
+        },
         "metadata": ${literal({ skill })},
     }, SendMessageRequest())
     async for event in client.send_message(request):

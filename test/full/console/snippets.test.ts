@@ -19,9 +19,10 @@ const data = z.object({
   note: z.string().optional(),
 });
 
-test.each(Object.keys(RUNNERS).flatMap((language) => [ADMIN_KEY, undefined].map((apiKey) => ({ language, apiKey }))))(
-  "the snippet for $language runs as it stands, with the key $apiKey",
-  async ({ language, apiKey }) => {
+test.each(Object.keys(RUNNERS).flatMap((language) => [true, false].map((keyed) => ({ language, keyed }))))(
+  "the snippet for $language runs as it stands, keyed: $keyed",
+  async ({ language, keyed }) => {
+    const apiKey = keyed ? ADMIN_KEY : undefined;
     const received = [];
     const run = (task) => void received.push([task.text, task.data]);
     const { url } = await startErrand({

@@ -1,0 +1,109 @@
+import { expect, test } from "vitest";
+import { replyOf, startErrand } from "../../support/server.js";
+import { textOf, textsOf, withBrowser } from "./browser.js";
+import { startShop } from "./shop.js";
+
+const open = withBrowser();
+
+test("an agent's switch stops and starts it, and its page gives its URL, its card and snippets to copy", async () => {
+  const shop = await startShop();
+  const { page, link, button, field, region } = await open(shop.url, "/console/agents", {
+    permissions: ["clipboard-read", "clipboard-write"],
+  });
+  await field("Serve Support").click();
+  await textsOf(page.locator("tbody .badge")).toEqual(["On", "Off"]);
+  await expect(shop.agent("support").send("Hello")).rejects.toThrow("turned off");
+
+  await link("Support").click();
+  await textOf(region("Address")).toContain(`${shop.url}/a2a/support/.well-known/agent-card.json`);
+  await field("Serve Support").click();
+  await link("Open in playground").waitFor();
+  expect((await shop.agent("support").send("Hello")).status.state).toBe("TASK_STATE_COMPLETED");
+
+  await button("Python").click();
+  await button("Copy the snippet").click();
+  await button("Copied").waitFor();
+  expect(await page.evaluate(() => navigator.clipboard.readText())).toContain(`url = "${shop.url}/a2a/support"`);
+  await page.getByText("Agent card", { exact: true }).click();
+  expect(JSON.parse(await page.locator("details pre").innerText()).name).toBe("Support");
+});
+
+test("the list says when A2A is turned off, and turns it on", async () => {
+  const shop = await startShop({ a2aEnabled: false });
+  const { button } = await open(shop.url, "/console/agents");
+  await button("Turn it on").click();
+  await button("Turn it on").waitFor({ state: "detached" });
+  expect((await shop.json("GET", "/settings")).a2aEnabled).toBe(true);
+});
+
+test("an llm agent is created, edited without losing what the form does not show, and deleted", async () => {
+  const shop = await startShop({ script: "Good day." });
+  const { page, link, button, field, dialog, alert, head, rows } = await open(shop.url, "/console/agents");
+  const box = (name: string) => page.getByRole("textbox", { name, exact: true });
+  const tool = {
+    name: "find",
+    executionType: "webhook",
+    webhookUrl: `${shop.endpoint.url}/orders`,
+    headers: { token: "t" },
+  };
+  await link("New LLM agent").click();
+  await field("Name").fill("Greeter");
+  await field("Model").fill("nowhere/small");
+  await box("System prompt").fill("Greet people.");
+  await box("Webhooks and agents").fill(JSON.stringify([tool]));
+  await button("Create agent").click();
+  await textOf(alert).toContain("nowhere");
+  await field("Model").fill("local/small");
+  await button("Create agent").click();
+  await textOf(dialog).toContain("whsec_");
+  await button("Done").click();
+  await textOf(head).toMatch(/Greeter\s+On/);
+
+  const id = page.url().split("/").at(-1);
+  const stored = () => shop.json("GET", `/developer/deployments/${id}`);
+  const { deployment, channels } = await stored();
+  await shop.json("POST", "/developer/deployments", {
+    ...deployment,
+    agent: { ...deployment.agent, budget: 2 },
+    channels,
+  });
+  await link("Edit").click();
+  await box("System prompt").fill("Greet people warmly.");
+  await button("Save").click();
+  await link("Edit").waitFor();
+  expect((await stored()).deployment).toMatchObject({ agent: { budget: 2 }, tools: deployment.tools });
+  expect(replyOf(await shop.agent(id).send("Hello"))).toBe("Good day.");
+  expect(shop.provider.requests[0].body.messages[0].content).toContain("Greet people warmly.");
+
+  await link("Edit").click();
+  await button("Delete").click();
+  await button("Delete agent").click();
+  await textsOf(rows.locator(".row-link")).toEqual(["Shop", "Support"]);
+});
+
+test("a listing is checked, approved and suspended, and one that fails its check is approved only on purpose", async () => {
+  const shop = await startShop();
+  const remote = await startErrand({
+    apiKey: undefined,
+    name: "Translator",
+    defaultSkill: "echo",
+    skills: { echo: (task) => task.text },
+  });
+  const { key } = await shop.json("POST", "/keys", { name: "supplier" });
+  const { id } = await (await shop.api("POST", "/listings", { url: remote.url }, key)).json();
+  const { page, link, button, region, head } = await open(shop.url, "/console/agents");
+  await link("Review").click();
+  await textOf(region("Listing")).toMatch(new RegExp(`${remote.url}.*supplier`, "s"));
+  await button("Check and approve").click();
+  await textOf(head).toMatch(/Translator\s+On/);
+  expect(replyOf(await shop.agent(id).send("bonjour"))).toBe("bonjour");
+
+  await button("Suspend").click();
+  await textOf(head).toContain("Suspended");
+  await remote.close();
+  await button("Check and approve").click();
+  await textOf(page.getByRole("list", { name: "Checks" })).toContain("Fail");
+  expect((await shop.json("GET", `/agents/${id}`)).review).toBe("suspended");
+  await button("Approve anyway").click();
+  await textOf(head).toMatch(/Translator\s+On/);
+});

@@ -1,0 +1,75 @@
+import { expect, test } from "vitest";
+import { startErrand } from "../../support/server.js";
+import { textOf, textsOf, withBrowser } from "./browser.js";
+import { startShop } from "./shop.js";
+
+const open = withBrowser();
+
+test("a key is created, shown once, limited and revoked", async () => {
+  const shop = await startShop();
+  const { page, button, field, dialog, alert, rows } = await open(shop.url, "/console/keys");
+  await button("New key").click();
+  await field("Name").fill("help:desk");
+  await page.getByRole("combobox", { name: "Access" }).selectOption({ label: "Only Support" });
+  await button("Create key").click();
+  await textOf(alert).toContain("no colon");
+  await field("Name").fill("helpdesk");
+  await button("Create key").click();
+  const key = await dialog.locator("code").innerText();
+  await button("Done").click();
+  await expect.poll(() => page.content()).not.toContain(key);
+  await shop.agent("support", key).send("Where is it?");
+  await expect(shop.agent(undefined, key).send("Refund", { skill: "refund" })).rejects.toThrow("made for the agent");
+
+  await page.reload();
+  await button("Limits of helpdesk").click();
+  await field("Rate limit").fill("90");
+  await field("Spending cap").fill("12.5");
+  await button("Save").click();
+  await textOf(rows).toMatch(/helpdesk\s+Only Support\s+90 \/ min\s+\$0.0038 of \$12.50/);
+
+  await button("Revoke helpdesk").click();
+  await button("Back").click();
+  expect((await shop.api("GET", "/me", undefined, key)).status).toBe(200);
+  await button("Revoke helpdesk").click();
+  await button("Revoke key").click();
+  await page.getByText("No keys yet").waitFor();
+  expect((await shop.api("GET", "/me", undefined, key)).status).toBe(401);
+});
+
+test("the first key of an open server is an admin's, and does not lock its maker out", async () => {
+  const { url, api } = await startErrand({ apiKey: undefined });
+  const { button, field, dialog, rows } = await open(url, "/console/keys", { key: null });
+  await button("New key").click();
+  await field("Name").fill("operations");
+  await button("Create key").click();
+  const key = await dialog.locator("code").innerText();
+  await button("Done").click();
+  await textOf(rows).toMatch(/operations\s+Admin/);
+  expect([(await fetch(`${url}/api/v1/keys`)).status, (await api("GET", "/keys", undefined, key)).status]).toEqual([
+    401, 200,
+  ]);
+});
+
+test("credits are granted once though an answer is lost, and the statement shows charges and withdrawals", async () => {
+  const shop = await startShop({ pricing: { model: "per_call", amount: "0.25" } });
+  const { key } = await shop.json("POST", "/keys", { name: "storefront" });
+  const { page, link, button, field, dialog, alert, rows } = await open(shop.url, "/console/credits");
+  await page.route("**/grants", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+  await button("Grant credits").click();
+  await field("Account").fill("storefront");
+  await field("Amount").fill("1000.000001");
+  await button("Grant").click();
+  await textOf(alert).toBe("The server does not answer.");
+  await button("Grant").click();
+  await dialog.waitFor({ state: "detached" });
+  await textOf(rows.first()).toMatch(/storefront\s+0.00\s+1,000.000001/);
+
+  await shop.agent(undefined, key).send("", { skill: "restock", parts: [{ data: { item: "kettle", count: 1 } }] });
+  await link("storefront").click();
+  await button("Withdraw").click();
+  await field("Amount").fill("100");
+  await button("Withdraw", dialog).click();
+  await textsOf(rows.locator("b")).toEqual(["Withdrawal", "Charge", "Reserve", "Grant"]);
+  await textsOf(page.locator(".figure dt + dd")).toEqual(["899.750001", "0.00"]);
+});
