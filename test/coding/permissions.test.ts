@@ -47,10 +47,11 @@ describe("a question", () => {
     expect(shop.prompts()).toHaveLength(1);
   });
 
-  it("is not read as success when the answer is no", async () => {
-    const shop = await startShop([{ do: [{ say: "I will install it." }, ...SCRIPT[0].do] }]);
+  it("leaves the work unfinished if the agent stops at a no", async () => {
+    const shop = await startShop([{ do: [{ write: { half: "x" } }, { say: "I will install it." }, ...SCRIPT[0].do] }]);
     const task = await shop.send("deny", { taskId: (await shop.send("Go")).id });
-    expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringContaining("It was denied: npm install.")]);
+    expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringContaining("was denied: npm install")]);
+    expect(shop.git("log", "-1", "--format=%s", task.metadata.branch)).toBe("Unfinished: Go");
   });
 
   it("ends with the task if the agent dies meanwhile", async () => {

@@ -127,7 +127,11 @@ export class Conversation {
     const allowed = decision === "ask" ? await this.#questions.use(ctx.signal, ask) : decision === "allow";
     // Never "always": the agent would save that in its own settings, and no longer ask in other tasks.
     const option = options.find(({ kind }) => kind === (allowed ? "allow_once" : "reject_once"));
-    if (!allowed || !option) this.denied.push(clipped(call.title ?? call.toolCallId));
+    if (!allowed || !option) {
+      this.denied.push(clipped(call.title ?? call.toolCallId));
+      // Some agents end their turn at a refusal, and what they said before it is no report of finished work.
+      this.#transcript.reset();
+    }
     return { outcome: option ? { outcome: "selected", optionId: option.optionId } : { outcome: "cancelled" } };
   }
 

@@ -36,9 +36,9 @@ export class Transcript {
     }
   }
 
-  /** Starts a turn, whose answer must not be confused with the one before. */
+  /** What was said so far no longer counts as the answer. */
   reset(): void {
-    this.#interrupted = this.message !== "";
+    this.#interrupted ||= this.message !== "";
     this.message = "";
   }
 
