@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { ADMIN_KEY, folder, SECRET, startErrand } from "../support/server.js";
@@ -123,16 +123,32 @@ describe("the environment", () => {
   });
 });
 
+/** As in a slim image. */
+function pathWithoutProcps() {
+  const bin = folder();
+  const programs = ["git", "awk", "rm", "sleep", process.platform === "linux" ? "grep" : "ps"];
+  for (const name of programs) {
+    const places = process.env.PATH.split(":").map((place) => join(place, name));
+    symlinkSync(places.find(existsSync), join(bin, name));
+  }
+  return bin;
+}
+
 describe("the process tree", () => {
   const STUBBORN = [{ do: [{ write: { made: "x" } }, { spawn: {} }, { waitFor: "never" }] }];
 
   it("ends on cancel, with processes that ignore SIGTERM, leave the group or lose their parent", async () => {
-    const shop = await startShop(STUBBORN);
+    const shop = await startShop(STUBBORN, { server: { env: { PATH: pathWithoutProcps() } } });
     const { id } = await shop.send("Go", NOW);
     await expect.poll(() => shop.pids().filter(isAlive).length).toBe(5);
     await shop.call("CancelTask", { id });
     await shop.expectTidy();
     expect(shop.branches()).toEqual(["main"]);
+  });
+
+  it("is not started where it could not be ended", async () => {
+    const starting = startShop([], { server: { env: { PATH: folder() } } });
+    await expect(starting).rejects.toThrow(/needs awk.* on the PATH/);
   });
 
   it("ends at the deadline", async () => {

@@ -4,6 +4,10 @@ import { once } from "node:events";
 import type { Readable, Writable } from "node:stream";
 import type { Environment } from "./git.js";
 
+const LINUX = process.platform === "linux";
+
+export const WATCHDOG_PROGRAMS: readonly string[] = ["awk", LINUX ? "grep" : "ps", "rm", "sleep"];
+
 const MARK = "ERRAND_WORKTREE_ID";
 
 // Each prints a line for every process: its id, state, parent and group, and 1 if it has the mark.
@@ -27,7 +31,7 @@ id=$1 folder=$2 group= found=
 export LC_ALL=C
 trap '' HUP INT TERM PIPE
 
-processes() {${process.platform === "linux" ? FROM_PROC : FROM_PS}
+processes() {${LINUX ? FROM_PROC : FROM_PS}
 }
 
 members() {

@@ -1,10 +1,12 @@
+import { existsSync } from "node:fs";
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import type { CodingConfig } from "./config.js";
 import { type Environment, git } from "./git.js";
 import { Repository } from "./repository.js";
 import { Slots } from "./slots.js";
+import { WATCHDOG_PROGRAMS } from "./watchdog.js";
 
 export interface Provider {
   name: string;
@@ -53,7 +55,10 @@ function anchor(argv: string[], baseDir: string): string[] {
   );
 }
 
-async function checkGit(env: Environment): Promise<void> {
+async function checkPrograms(env: Environment): Promise<void> {
+  const folders = (env.PATH ?? "/usr/bin:/bin").split(":");
+  const missing = WATCHDOG_PROGRAMS.filter((name) => !folders.some((folder) => existsSync(join(folder, name))));
+  if (missing.length > 0) throw new Error(`It needs ${missing.join(", ")} on the PATH, to clean up after an agent.`);
   const { text } = await git(["version"], { cwd: "/", env }).catch(() => ({ text: "none" }));
   const [major = 0, minor = 0] = text.match(/\d+/g)?.map(Number) ?? [];
   if (major * 1000 + minor < 2038) throw new Error(`It needs git 2.38 or later, and found ${text.trim()}.`);
@@ -86,7 +91,7 @@ export async function openWorkshop(config: CodingConfig, { baseDir, env, secrets
   }
 
   const ownEnv = pick(env, ["PATH", "HOME", "XDG_CONFIG_HOME"]);
-  await checkGit(ownEnv);
+  await checkPrograms(ownEnv);
   const inherited = pick(env, config.inheritEnv);
   const workspaces = new Map<string, Workspace>();
   for (const [name, { path, base, setup, checks, env }] of Object.entries(config.workspaces)) {
