@@ -43,15 +43,8 @@ describe("a plan", () => {
 describe("agent-coordination", () => {
   it("builds in parallel up to its limit, merges, and verifies", async () => {
     const held = (id: string) => crafter(id, { waitFor: "go" }, writes(id));
-    const script = [
-      planner({ a: [], b: [], c: [], d: ["a", "c"] }),
-      held("a"),
-      held("b"),
-      held("c"),
-      crafter("d", { run: "cat a c > d" }),
-      approver,
-    ];
-    const shop = await startShop(script, { maxParallel: 2, workspace: { checks: ["cat b d"] } });
+    const script = [planner({ a: [], b: [], c: [] }), held("a"), held("b"), held("c"), approver];
+    const shop = await startShop(script, { maxParallel: 2, workspace: { checks: ["cat b a c"] } });
     const streaming = collect(shop.watch("Build it all", COORDINATE));
     await expect.poll(() => started(shop, "a") + started(shop, "b")).toBe(2);
     expect((await shop.call("ListTasks", {})).totalSize).toBe(3);
@@ -61,12 +54,12 @@ describe("agent-coordination", () => {
     expect(resultOf(task)).toMatchObject({
       verdict: "APPROVED",
       fixes: 0,
-      files: ["a", "b", "c", "d"],
+      files: ["a", "b", "c"],
       checks: [{ output: "b\na\nc" }],
     });
-    expect(namesOf(task).sort()).toEqual(["craft:a", "craft:b", "craft:c", "craft:d", "verify:1"]);
+    expect(namesOf(task).sort()).toEqual(["craft:a", "craft:b", "craft:c", "verify:1"]);
     expect(events.map(({ statusUpdate }) => statusUpdate?.status.message?.parts[0].text)).toEqual(
-      expect.arrayContaining(["[craft:b] Write b: completed", "[craft:b] Built b.", "[verify:1] Running cat b d"]),
+      expect.arrayContaining(["[craft:b] Write b: completed", "[craft:b] Built b.", "[verify:1] Running cat b a c"]),
     );
     expect(shop.branches()).toEqual([`errand/${task.id}`, "main"]);
     await shop.expectTidy();

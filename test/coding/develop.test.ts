@@ -58,31 +58,24 @@ describe("software-development", () => {
     ]);
   });
 
-  it("continues on the context's branch, with its provider and what was said", async () => {
-    const shop = await startShop([
-      { when: "Request\nLower", do: [{ write: { "more.txt": "3\n" } }, { say: "Lowered." }] },
-      { do: LIMIT },
-    ]);
+  it("continues on the context's branch, with its provider and what was said, until the user checks it out", async () => {
+    const shop = await startShop([{ do: [{ run: "echo more >> log" }, { say: "Done." }] }]);
     const first = await shop.ask(DEVELOP, "Add rate limiting", { provider: "other" });
+    const { branch } = resultOf(first);
     const second = await shop.send("Lower it", { contextId: first.contextId });
-    expect(resultOf(second)).toMatchObject({ branch: resultOf(first).branch, files: ["more.txt", "src/limit.txt"] });
-    expect(shop.git("log", "--format=%s", resultOf(first).branch)).toBe("Lower it\nAdd rate limiting\nBegin");
+    expect([resultOf(second).branch, diffOf(second)]).toEqual([branch, expect.stringContaining("+more\n+more\n")]);
+    expect(shop.git("log", "--format=%s", branch)).toBe("Lower it\nAdd rate limiting\nBegin");
     expect(shop.prompts()[1]).toMatchObject({
       name: "other",
       prompt: expect.stringContaining("Asked: Add rate limiting"),
     });
-  });
 
-  it("does not move the context's branch while the user has it checked out", async () => {
-    const shop = await startShop([
-      { when: "Request\nLower", do: [{ write: { "more.txt": "3\n" } }, { say: "Lowered." }] },
-      { do: LIMIT },
-    ]);
-    const first = await shop.send("Add rate limiting");
-    shop.git("checkout", resultOf(first).branch);
-    const second = await shop.send("Lower it", { contextId: first.contextId });
-    expect(resultOf(second)).toMatchObject({ branch: `errand/${second.id}`, files: ["more.txt", "src/limit.txt"] });
-    expect(shop.git("rev-parse", "HEAD")).toBe(resultOf(first).commit);
+    shop.git("checkout", branch);
+    const third = await shop.send("Raise it", { contextId: first.contextId });
+    expect(resultOf(third).branch).toBe(`errand/${third.id}`);
+    expect(shop.git("rev-parse", "HEAD", `errand/${third.id}^`).split("\n")).toEqual(
+      Array(2).fill(resultOf(second).commit),
+    );
     expect(shop.git("status", "--porcelain")).toBe("");
   });
 
@@ -106,7 +99,12 @@ describe("software-development", () => {
 describe("an agent that does not do the work", () => {
   it.each([
     ["says nothing", [], 'The agent "opencode" ended its turn without a word.'],
-    ["changes nothing", [{ say: "All done!" }], "The agent changed no file. It said: All done!"],
+    [
+      "changes nothing",
+      [{ say: "All done!" }],
+      "The agent changed no file. It said: All done!",
+      { setup: ["touch left"] },
+    ],
     [
       "crashes",
       [{ say: "Hm" }, { exit: 7 }],
@@ -114,8 +112,8 @@ describe("an agent that does not do the work", () => {
     ],
     ["reports an error", [{ fail: "Authentication required" }], "reported an error: Authentication required"],
     ["runs out of tokens", [{ say: "First" }, { stop: "max_tokens" }], "ran out of tokens"],
-  ])("fails the task when it %s", async (_name, steps, reason) => {
-    const shop = await startShop([{ do: steps }], { workspace: { setup: ["touch left-by-setup"] } });
+  ])("fails the task when it %s", async (_name, steps, reason, workspace = {}) => {
+    const shop = await startShop([{ do: steps }], { workspace });
     const task = await shop.send("Add rate limiting");
     expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringContaining(reason)]);
     expect(shop.branches()).toEqual(["main"]);

@@ -15,7 +15,7 @@ export const resultOf = (task) => task.artifacts.find(({ artifactId }) => artifa
 export const diffOf = (task) => task.artifacts.find(({ artifactId }) => artifactId === "diff").parts[0].text;
 export const wordsOf = (task): string => task.status.message.parts[0].text;
 export const stateOf = (task): string => task.status.state.replace("TASK_STATE_", "");
-export const withData = (text: string, data: object) => ({ parts: [{ text }, { data }] });
+const withData = (text: string, data: object) => ({ parts: [{ text }, { data }] });
 
 export function isAlive(pid: number) {
   try {
@@ -39,9 +39,9 @@ export const opinion = (verdict: string, ...met: (boolean | null)[]) => ({
 /** A git repository with one commit on `main`. */
 export function repository(files: Record<string, string> = { "app.txt": "one\ntwo\nthree\n" }) {
   const path = folder(files);
-  const identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost"];
+  const settings = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "maintenance.auto=false"];
   const git = (...args: string[]) =>
-    execFileSync("git", [...identity, ...args], {
+    execFileSync("git", [...settings, ...args], {
       cwd: path,
       encoding: "utf8",
       env: { PATH: process.env.PATH },

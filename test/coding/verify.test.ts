@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { judge, opinionSchema } from "../../src/agents/coding/verdict.js";
 import { GATE, opinion, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const VERIFY = "code-verification";
@@ -54,14 +55,18 @@ describe("code-verification", () => {
 
   it.each([
     ["approves in prose", [{ say: "APPROVED" }], "BLOCKED", "no valid verdict in two tries"],
-    ["skips a criterion", [opinion("APPROVED", true)], "BLOCKED", "one entry for each criterion"],
     ["crashes", [opinion("APPROVED", true, true), { exit: 1 }], "BLOCKED", "exit code 1"],
-    ["cannot tell of one criterion", [opinion("APPROVED", true, null)], "BLOCKED", "Looked"],
-    ["finds one unmet", [opinion("APPROVED", true, false)], "NOT_APPROVED", "Looked"],
   ])("does not approve when the GATE %s", async (_name, steps, verdict, summary) => {
     const shop = await startShop([{ do: steps }]);
     const task = await shop.ask(VERIFY, "Review", { criteria: ["Short", "Clear"] });
     expect(resultOf(task)).toMatchObject({ verdict, summary: expect.stringContaining(summary) });
+  });
+
+  it("holds a GATE's approval against its own findings", () => {
+    const approval = (...met) => opinionSchema(2).parse(opinion("APPROVED", ...met).json);
+    const verdictOn = (...met) => judge(["Short", "Clear"], approval(...met), []).verdict;
+    expect([true, null, false].map((met) => verdictOn(true, met))).toEqual(["APPROVED", "BLOCKED", "NOT_APPROVED"]);
+    expect(() => approval(true)).toThrow("one entry for each criterion");
   });
 
   it("takes the last JSON block, from a second try", async () => {
