@@ -1,5 +1,6 @@
-import { type Command, InvalidArgumentError } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Host, openLedger } from "../app.js";
+import { addFlag } from "./flag.js";
 import { print, remark, table, withExamples } from "./output.js";
 import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
 
@@ -25,8 +26,8 @@ function count(text: string): number {
 }
 
 function addMovement(credits: Command, name: "grant" | "withdraw", description: string): void {
-  storeCommand(credits, `${name} <account> <amount>`, description)
-    .option("--note <text>", "shown on the account's statement")
+  const command = storeCommand(credits, `${name} <account> <amount>`, description);
+  addFlag(command, new Option("--note <text>", "shown on the account's statement"), "ERRAND_NOTE")
     .option("--reference <id>", "such as an invoice number; a repeat with the same one moves nothing")
     .action(async (account: string, amount: string, flags: MoveFlags) => {
       const movement = { amount, note: flags.note, reference: flags.reference };
@@ -40,29 +41,30 @@ function addMovement(credits: Command, name: "grant" | "withdraw", description: 
 }
 
 export function addCreditsCommand(program: Command): void {
-  const credits = program.command("credits").description("grant credits, and read balances and statements");
+  const credits = program.command("credits").description("Grant credits, and read balances and statements");
   withExamples(credits, ["errand credits grant ada 25 --reference invoice-17", "errand credits balance platform:fees"]);
 
-  addMovement(credits, "grant", "add credits to an account, which is a key's name");
-  addMovement(credits, "withdraw", "take back credits, or record that earnings were paid out");
+  addMovement(credits, "grant", "Add credits to an account, which is a key's name");
+  addMovement(credits, "withdraw", "Take back credits, or record that earnings were paid out");
 
-  storeCommand(credits, "balance <account>", "show what an account holds").action(
+  storeCommand(credits, "balance <account>", "Show what an account holds").action(
     async (account: string, flags: StoreFlags) =>
       printBalance(flags, await withLedger(flags, (ledger) => ledger.balance(account))),
   );
 
-  storeCommand(credits, "statement <account>", "list an account's entries, newest first")
-    .option("--limit <count>", "how many", count, 50)
-    .action(async (account: string, flags: StoreFlags & { limit: number }) => {
+  const statement = storeCommand(credits, "statement <account>", "List an account's entries, newest first");
+  addFlag(statement, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT").action(
+    async (account: string, flags: StoreFlags & { limit: number }) => {
       const entries = await withLedger(flags, (ledger) => ledger.statement(account, flags.limit));
       const rows = entries.map(({ time, kind, available, reserved, balance, agent, taskId, note }) => [
         ...[time, kind, available, reserved, balance],
         taskId ? `${agent} ${taskId}` : (note ?? ""),
       ]);
       print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
-    });
+    },
+  );
 
-  storeCommand(credits, "audit", "check that the ledger adds up, and exit with 1 if not").action(
+  storeCommand(credits, "audit", "Check that the ledger adds up, and exit with 1 if not").action(
     async (flags: StoreFlags) => {
       const audit = await withLedger(flags, (ledger) => ledger.audit());
       print(flags, audit, table(Object.entries(audit).map(([name, value]) => [name, `${value}`])));

@@ -1,7 +1,8 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Command } from "commander";
-import { jsonOption, type OutputFlags, print, withExamples } from "./output.js";
+import { addJsonFlag } from "./flag.js";
+import { type OutputFlags, print, withExamples } from "./output.js";
 
 const CONFIG = `# Every setting is optional. \${NAME} takes a value from the environment.
 name: My agent
@@ -60,7 +61,6 @@ export function addInitCommand(program: Command): void {
     .command("init")
     .description("Write errand.yaml and a first skill. It overwrites nothing")
     .argument("[folder]", "where to write them", ".")
-    .addOption(jsonOption())
     .action(init);
-  withExamples(command, ["errand init", "errand init my-agent"]);
+  withExamples(addJsonFlag(command), ["errand init", "errand init my-agent"]);
 }

@@ -1,10 +1,8 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 
 export interface OutputFlags {
   json?: boolean;
 }
-
-export const jsonOption = (): Option => new Option("--json", "print JSON").env("ERRAND_JSON");
 
 /** Results go to stdout: `value` with `--json`, and otherwise `text`. */
 export function print({ json }: OutputFlags, value: unknown, text: string): void {

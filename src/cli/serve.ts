@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import type { Address, Errand, Host } from "../app.js";
-import { jsonOption, type OutputFlags, print, table, withExamples } from "./output.js";
+import { addJsonFlag } from "./flag.js";
+import { type OutputFlags, print, table, withExamples } from "./output.js";
 
 function banner({ url, grpc }: Address, { access, config, registry }: Host): string {
   const others = registry.list().filter(({ agent }) => agent.id !== "host" && registry.callable(agent.id));
@@ -87,10 +88,9 @@ export function addServeCommand(program: Command): void {
     .option("--db <location>", "a SQLite file, a postgres:// URL or :memory: (default: .errand/errand.db)")
     .option("--watch", "reload skills when their files change")
     .option("--log-level <level>", "debug, info, warn, error or silent (default: info)")
-    .addOption(jsonOption())
     .addHelpText("after", "\nEach flag has a variable, such as ERRAND_GRPC_PORT. Flag beats variable beats file.")
     .action(serve);
-  withExamples(command, [
+  withExamples(addJsonFlag(command), [
     "errand serve --watch",
     "errand serve --host 0.0.0.0 --public-url https://agents.example.com",
     "errand serve --db postgres://errand@localhost/errand --grpc-port 4281",

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import type { Host } from "../app.js";
-import { jsonOption, type OutputFlags, remark } from "./output.js";
+import { addJsonFlag } from "./flag.js";
+import { type OutputFlags, remark } from "./output.js";
 
 export interface StoreFlags extends OutputFlags {
   db?: string;
@@ -9,12 +10,12 @@ export interface StoreFlags extends OutputFlags {
 
 /** Adds a subcommand that takes `--db`, `--config` and `--json`. */
 export function storeCommand(parent: Command, usage: string, description: string): Command {
-  return parent
+  const command = parent
     .command(usage)
     .description(description)
     .option("--db <location>", "a SQLite file or a postgres:// URL (default: .errand/errand.db)")
-    .option("--config <file>", "the config file (default: errand.yaml, if there is one)")
-    .addOption(jsonOption());
+    .option("--config <file>", "the config file (default: errand.yaml, if there is one)");
+  return addJsonFlag(command);
 }
 
 /**

@@ -1,39 +1,46 @@
-import { Argument, type Command, Option } from "commander";
-import { jsonOption, withExamples } from "../output.js";
+import { type Command, Option } from "commander";
+import { addFlag, addJsonFlag } from "../flag.js";
+import { withExamples } from "../output.js";
 import type * as actions from "./actions.js";
 
+const PROFILES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"];
+
 const gather = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+function withFlags(command: Command, byVariable: Record<string, Option>): Command {
+  for (const [variable, option] of Object.entries(byVariable)) addFlag(command, option, variable);
+  return command;
+}
 
 function subcommand(parent: Command, name: keyof typeof actions, description: string, examples: string[]): Command {
   const command = parent
     .command(name)
     .description(description)
-    .addOption(new Option("--url <url>", "the agent, or its card (default: http://127.0.0.1:4280)").env("ERRAND_URL"))
-    .addOption(new Option("--key <key>", "sent as a bearer token, and as the card's API key").env("ERRAND_KEY"))
-    .option("--header <name:value>", "a further header; may be repeated", gather)
-    .addOption(
-      new Option("--profile <profile>", "how to speak to it (default: as its card says)")
-        .choices(["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"])
-        .env("ERRAND_PROFILE"),
-    )
-    .addOption(new Option("--timeout <duration>", "for each request (default: 30s)").env("ERRAND_TIMEOUT"))
-    .addOption(jsonOption())
     .action(async () => (await import("./actions.js"))[name](command.opts(), command.args));
-  return withExamples(command, examples);
+  withFlags(command, {
+    ERRAND_URL: new Option("--url <url>", "the agent, or its card (default: http://127.0.0.1:4280)"),
+    ERRAND_KEY: new Option("--key <key>", "sent as a bearer token, and as the card's API key"),
+    ERRAND_HEADER: new Option("--header <name:value>", "a further header; may be repeated").argParser(gather),
+    ERRAND_PROFILE: new Option("--profile <profile>", "how to speak to it (default: as its card says)").choices(
+      PROFILES,
+    ),
+    ERRAND_TIMEOUT: new Option("--timeout <duration>", "for each request (default: 30s)"),
+  });
+  return withExamples(addJsonFlag(command), examples);
 }
 
-const skillOption = (): Option => new Option("--skill <id>", "the skill to use").env("ERRAND_SKILL");
-const contextOption = (description: string): Option => new Option("--context <id>", description).env("ERRAND_CONTEXT");
+const skillOption = (): Option => new Option("--skill <id>", "the skill to use");
 
 function messageOptions(command: Command): Command {
-  return command
-    .addArgument(new Argument("[text...]", "what to say, or - to read it from stdin"))
-    .addOption(skillOption())
-    .addOption(contextOption("go on with an earlier conversation"))
-    .addOption(new Option("--task <id>", "answer this task's question").env("ERRAND_TASK"))
+  return withFlags(command, {
+    ERRAND_SKILL: skillOption(),
+    ERRAND_CONTEXT: new Option("--context <id>", "go on with an earlier conversation"),
+    ERRAND_TASK: new Option("--task <id>", "answer this task's question"),
+    ERRAND_DATA: new Option("--data <json>", "attach a JSON part"),
+    ERRAND_METADATA: new Option("--metadata <json>", "the request's metadata"),
+  })
     .option("--file <path>", "attach a file; may be repeated", gather)
-    .option("--data <json>", "attach a JSON part")
-    .option("--metadata <json>", "the request's metadata");
+    .argument("[text...]", "what to say, or - to read it from stdin");
 }
 
 export function addA2aCommand(program: Command): void {
@@ -45,14 +52,15 @@ export function addA2aCommand(program: Command): void {
 
   subcommand(a2a, "list", "List the agent's skills", ["errand a2a list --url http://127.0.0.1:4280/a2a/support"]);
   subcommand(a2a, "card", "Show the agent's card", ["errand a2a card --json"]);
-  messageOptions(
+  const send = messageOptions(
     subcommand(a2a, "send", "Send a message and print the answer", [
       'errand a2a send --skill hello "Ada"',
       "git diff | errand a2a send --skill review -",
       'errand a2a send --file report.pdf "Summarize this"',
       "errand a2a send --task TASK_ID yes",
     ]),
-  ).option("--no-wait", "print the task's id and leave it running");
+  );
+  addFlag(send, new Option("--no-wait", "print the task's id and leave it running"), "ERRAND_NO_WAIT");
   messageOptions(
     subcommand(a2a, "stream", "Send a message and print the answer as it comes", [
       'errand a2a stream --skill hello "Ada"',
@@ -63,14 +71,19 @@ export function addA2aCommand(program: Command): void {
   subcommand(a2a, "watch", "Print a task's output so far, and follow it to its end", [
     "errand a2a watch TASK_ID",
   ]).argument("<id>");
-  subcommand(a2a, "tasks", "List your tasks, newest first (v1.0 agents)", ["errand a2a tasks --state input-required"])
-    .addOption(contextOption("only those of this conversation"))
-    .option("--state <state>", "only those in this state, such as working")
-    .option("--limit <number>", "how many to show (default: 50)");
-  subcommand(a2a, "check", "Check whether an agent is fit to be listed in a marketplace", [
+  const tasks = subcommand(a2a, "tasks", "List your tasks, newest first (v1.0 agents)", [
+    "errand a2a tasks --state input-required",
+  ]);
+  withFlags(tasks, {
+    ERRAND_CONTEXT: new Option("--context <id>", "only those of this conversation"),
+    ERRAND_STATE: new Option("--state <state>", "only those in this state, such as working"),
+    ERRAND_LIMIT: new Option("--limit <number>", "how many to show (default: 50)"),
+  });
+  const check = subcommand(a2a, "check", "Check whether an agent is fit to be listed in a marketplace", [
     "errand a2a check https://agent.example.com --key KEY",
-  ])
-    .argument("[url]", "the agent, in place of --url")
-    .addOption(skillOption())
-    .option("--text <text>", "what to say to it, in place of asking for a greeting");
+  ]).argument("[url]", "the agent, in place of --url");
+  withFlags(check, {
+    ERRAND_SKILL: skillOption(),
+    ERRAND_TEXT: new Option("--text <text>", "what to say to it, in place of asking for a greeting"),
+  });
 }

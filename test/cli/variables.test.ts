@@ -1,0 +1,51 @@
+import { expect, test } from "vitest";
+import { createProgram } from "../../src/cli/program.js";
+import { runErrand } from "../support/process.js";
+import { ADMIN_KEY, folder, startErrand } from "../support/server.js";
+
+test.each([
+  ["false", [], /^Created/],
+  ["", [], /^Created/],
+  ["TRUE\r", [], /^{"created"/],
+  ["0", ["--json"], /^{"created"/],
+])("ERRAND_JSON=%j with the flags %j", async (ERRAND_JSON, flags, output) => {
+  expect((await runErrand(["init", ...flags], { cwd: folder(), env: { ERRAND_JSON } })).stdout).toMatch(output);
+});
+
+test.each([
+  [["init"], { ERRAND_JSON: "maybe" }, "ERRAND_JSON: Expected true or false"],
+  [["credits", "statement", "ada"], { ERRAND_LIMIT: "all" }, "ERRAND_LIMIT: Expected a whole number"],
+])("%j names a bad variable", async (args, env, message) => {
+  expect(await runErrand(args, { cwd: folder(), env })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining(message),
+  });
+});
+
+test("a2a reads its variables, and takes an empty one as unset", async () => {
+  const { url } = await startErrand({ skills: { show: ({ data, metadata }) => `${data.n} ${metadata.team}` } });
+  const env = {
+    ERRAND_URL: url,
+    ERRAND_HEADER: `X-API-Key: ${ADMIN_KEY}`,
+    ERRAND_SKILL: "show\r",
+    ERRAND_DATA: '{"n":1}',
+    ERRAND_METADATA: '{"team":"blue"}',
+    ERRAND_NO_WAIT: "no",
+    ERRAND_TIMEOUT: "",
+    ERRAND_PROFILE: "",
+  };
+  expect(await runErrand(["a2a", "send", "hi"], { cwd: folder(), env })).toMatchObject({ code: 0, stdout: "1 blue\n" });
+});
+
+test("every flag has a variable, but for those that a stray one would make dangerous", async () => {
+  const family = (command) => [command, ...command.commands.flatMap(family)];
+  const without = family(await createProgram())
+    // The config reads the variables of the settings.
+    .filter((command) => command.name() !== "serve")
+    .flatMap(({ options }) => options)
+    .filter(({ hidden, long }) => !hidden && !["--version", "--db", "--config"].includes(long))
+    .filter((option) => !option.description.includes(`ERRAND_${option.name().replaceAll("-", "_").toUpperCase()})`));
+  expect(new Set(without.map((option) => option.name()))).toEqual(
+    new Set(["admin", "agent", "rate-limit", "spending-cap", "force", "yes", "reference", "file"]),
+  );
+});
