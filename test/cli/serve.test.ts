@@ -126,3 +126,24 @@ test("--watch takes up changed, new and removed files, and keeps the skills whil
   const { skills } = await (await fetch(`${server.url}/.well-known/agent-card.json`)).json();
   expect(skills.map(({ id }) => id).filter((id) => id.length === 1)).toEqual(["b"]);
 });
+
+test("--watch takes up the JavaScript and JSON that a skill imports, and loads a package only once", async () => {
+  const files = (word: string) => ({
+    "skills/lib/deep.js": `export const esm = "${word}";`,
+    "skills/lib/old.cjs": `exports.cjs = "${word}";`,
+    "skills/lib/words.json": `{ "json": "${word}" }`,
+  });
+  const cwd = folder({
+    ...files("one"),
+    "package.json": '{ "type": "module" }',
+    "skills/node_modules/loads/index.js": "module.exports = globalThis.loads = (globalThis.loads ?? 0) + 1;",
+    "skills/lib/near.js": 'export { esm } from "./deep.js"; export { default as loads } from "loads";',
+    "skills/a.ts": `import { esm, loads } from "./lib/near.js"; import { cjs } from "./lib/old.cjs";
+      import words from "./lib/words.json"; export default () => [esm, cjs, words.json, loads].join();`,
+  });
+  const server = await serveErrand(["--watch"], { cwd });
+  for (const word of ["two", "three"]) {
+    for (const [name, text] of Object.entries(files(word))) writeFileSync(join(cwd, name), text);
+    await expect.poll(async () => replyOf(await server.send("", { skill: "a" }))).toBe(`${word},${word},${word},1`);
+  }
+});

@@ -1,5 +1,7 @@
-import { type FSWatcher, readdirSync, watch } from "node:fs";
-import { join } from "node:path";
+import { type FSWatcher, readdirSync, realpathSync, watch } from "node:fs";
+import { createRequire, register } from "node:module";
+import { join, sep } from "node:path";
+import { pathToFileURL } from "node:url";
 import type { Logger } from "pino";
 
 /** An editor saves a file in several steps. */
@@ -14,11 +16,23 @@ function foldersOf(dir: string): string[] {
   return [dir, ...below.flatMap(({ name }) => foldersOf(join(dir, name)))];
 }
 
+/** jiti leaves JSON, and imported files that need no compiling, to Node, which would keep its first copy of each. */
+function forgetModules(dir: string, reload: number): void {
+  const root = realpathSync(dir) + sep;
+  const { cache } = createRequire(import.meta.url);
+  for (const file of Object.keys(cache)) {
+    if (file.startsWith(root) && !file.includes(`${sep}node_modules${sep}`, root.length - 1)) delete cache[file];
+  }
+  const query = new URLSearchParams({ dir: pathToFileURL(root).href, reload: `${reload}` });
+  register(`./fresh-imports.js?${query}`, import.meta.url);
+}
+
 /** Calls `reload` after each change below `dir`, one call at a time. Gives the function that stops watching. */
 export function watchFolder(dir: string, reload: () => Promise<void>, log: Logger): () => Promise<void> {
   let watchers: FSWatcher[] = [];
   let timer: NodeJS.Timeout | undefined;
   let reloading = Promise.resolve();
+  let reloads = 0;
 
   // Folder by folder: on Linux, `recursive` loses track of a file that an editor has saved by renaming.
   function watchAgain(): void {
@@ -32,6 +46,7 @@ export function watchFolder(dir: string, reload: () => Promise<void>, log: Logge
   async function settled(): Promise<void> {
     try {
       watchAgain();
+      forgetModules(dir, ++reloads);
       await reload();
       log.info({ dir }, "Reloaded the skills");
     } catch (error) {
