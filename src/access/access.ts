@@ -27,6 +27,7 @@ export class Access {
   readonly #envDigest: string | undefined;
   readonly #limiter: RateLimiter;
   readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #onChange: (() => void)[] = [];
   #open = false;
 
   constructor(db: Database, revision: Revision, { apiKey, defaults, hasAgent }: AccessOptions) {
@@ -49,6 +50,7 @@ export class Access {
     await this.settings.load(this.#db);
     this.#open = !this.#envDigest && !this.keys.everMade && !(await readSetting(this.#db, CLOSED));
     for (const callerId of this.#listeners.keys()) this.#tellIfRevoked(callerId);
+    for (const listener of this.#onChange) listener();
   }
 
   /** Ends the open state for good, on every node. */
@@ -89,6 +91,11 @@ export class Access {
     this.#listeners.set(callerId, listeners.add(listener));
     if (this.#revoked(callerId)) queueMicrotask(() => this.#tellIfRevoked(callerId));
     return () => void listeners.delete(listener);
+  }
+
+  /** Calls `listener` whenever keys, settings or agents have been loaded anew. */
+  onChange(listener: () => void): void {
+    this.#onChange.push(listener);
   }
 
   #holderOf(digest: string): Caller | undefined {

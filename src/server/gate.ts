@@ -24,6 +24,12 @@ interface Arrival extends Pick<Call, "caller" | "version" | "baseUrl" | "onWait"
   headers: Headers;
 }
 
+interface Stream {
+  agentId: string;
+  caller: Caller;
+  end(why: unknown): void;
+}
+
 function refusal(what: string): A2AError {
   const remedy = 'Set ERRAND_API_KEY, or run "errand keys create NAME".';
   return new A2AError("PERMISSION_DENIED", `This server has no key yet, so it refuses ${what}. ${remedy}`);
@@ -35,7 +41,7 @@ export function keyRevoked(): A2AError {
 
 /** What stands between any binding and the operations: `authenticate` before the body is read, then `admit`. */
 export class Gate {
-  readonly #streams = new Set<(why: A2AError) => void>();
+  readonly #streams = new Set<Stream>();
   /** The last `Host` found to be this machine, since finding out costs more than the rest of the gate. */
   #localHost: string | undefined;
   #closed: A2AError | undefined;
@@ -44,7 +50,11 @@ export class Gate {
     private readonly access: Access,
     private readonly dispatcher: Dispatcher,
     private readonly limits: Limits,
-  ) {}
+  ) {
+    access.onChange(() => {
+      for (const stream of this.#streams) this.#endIfOff(stream);
+    });
+  }
 
   requireEnabled(): void {
     if (this.access.settings.get("a2aEnabled")) return;
@@ -83,23 +93,33 @@ export class Gate {
   }
 
   /**
-   * Every stream registers here. `end` is called, never synchronously, if the caller's key is revoked or the server
-   * closes. Gives the function to call when the stream is over.
+   * Every stream registers here. `end` is called, never synchronously, if the caller's key is revoked, the agent
+   * is turned off or the server closes. Gives the function to call when the stream is over.
    */
-  watch(caller: Caller, end: (why: A2AError) => void): () => void {
+  watch({ agent, caller }: Call, end: Stream["end"]): () => void {
     const closed = this.#closed;
     if (closed) queueMicrotask(() => end(closed));
-    this.#streams.add(end);
+    const stream = { agentId: agent.id, caller, end };
+    this.#streams.add(stream);
+    // It may have been turned off since the request was admitted.
+    this.#endIfOff(stream);
     const stop = this.access.onRevoked(caller.id, () => end(keyRevoked()));
     return () => {
-      this.#streams.delete(end);
+      this.#streams.delete(stream);
       stop();
     };
   }
 
   close(): void {
     this.#closed = new A2AError("UNAVAILABLE", "The server is shutting down. Subscribe to the task again.");
-    for (const end of this.#streams) end(this.#closed);
+    for (const { end } of this.#streams) end(this.#closed);
+  }
+
+  #endIfOff({ agentId, caller, end }: Stream): void {
+    this.dispatcher
+      .reach(agentId, caller)
+      .then(() => this.requireEnabled())
+      .catch(end);
   }
 
   /** Every caller of an open server is its admin, so no proxy and no web page may be one. */

@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { FastifyReply } from "fastify";
+import type { Call } from "../agents/call.js";
 import type { A2AError } from "../protocol/errors.js";
 import type { Gate } from "./gate.js";
 
@@ -44,8 +45,8 @@ export class EventWriter {
     private readonly explain: (error: unknown) => A2AError,
   ) {}
 
-  /** Takes the reply over, keeping the headers set on it, and closes `source` at the end. It needs `request.caller`. */
-  send<Item>(reply: FastifyReply, source: Source<Item>, framing: Framing<Item>): void {
+  /** Takes the reply over, keeping the headers set on it, and closes `source` at the end. */
+  send<Item>(reply: FastifyReply, call: Call, source: Source<Item>, framing: Framing<Item>): void {
     const { raw, request } = reply.hijack();
     // A stream may be open for days, and must not keep its request's body for as long.
     request.body = undefined;
@@ -59,16 +60,11 @@ export class EventWriter {
     raw.cork();
     raw.flushHeaders();
     process.nextTick(() => raw.writableEnded || raw.uncork());
-    this.#pump(raw, source, framing, (end) => this.gate.watch(request.caller, end));
+    this.#pump(raw, call, source, framing);
   }
 
   /** Asks for the next batch only when the socket has taken the last, so a stalled reader holds one batch at most. */
-  #pump<Item>(
-    raw: ServerResponse,
-    source: Source<Item>,
-    framing: Framing<Item>,
-    watch: (end: (why: unknown) => void) => () => void,
-  ): void {
+  #pump<Item>(raw: ServerResponse, call: Call, source: Source<Item>, framing: Framing<Item>): void {
     const release = (): boolean => {
       if (!this.#remove(raw)) return false;
       unwatch();
@@ -95,7 +91,7 @@ export class EventWriter {
     const pull = (): void => {
       if (this.#open.has(raw)) source.next().then(write).catch(fail);
     };
-    const unwatch = watch(fail);
+    const unwatch = this.gate.watch(call, fail);
     this.#add(raw);
     raw.on("close", release);
     pull();

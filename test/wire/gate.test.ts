@@ -164,3 +164,37 @@ describe("an open server", () => {
     expect((await anyone.post("ListTasks", {})).status).toBe(401);
   });
 });
+
+describe("turning off", () => {
+  const other = () => ({
+    kind: "skills",
+    dir: folder({ "ask.js": 'export default async (_, ctx) => (await ctx.ask("Which?")).text' }),
+  });
+
+  async function follow(agent) {
+    const { id } = await agent.send("go", { skill: "ask" });
+    const stream = agent.stream("SubscribeToTask", { id });
+    await stream.next();
+    return { id, stream };
+  }
+
+  test.each([{ enabled: false }, { review: "suspended" }])(
+    "an agent (%j) ends its streams and no others",
+    async (off) => {
+      const server = await startWire({ agents: { other: other() } });
+      const [ended, kept] = [await follow(server.agent("other")), await follow(server)];
+      await server.host.registry.switch("other", off);
+      await expect(ended.stream.next()).rejects.toMatchObject({ data: [{ reason: "NOT_FOUND" }] });
+      expect((await server.host.engine.tasks.row(undefined, ended.id)).state).toBe("TASK_STATE_INPUT_REQUIRED");
+      await server.send("blue", { taskId: kept.id });
+      expect((await collect(kept.stream)).at(-1).statusUpdate.status.state).toBe("TASK_STATE_COMPLETED");
+    },
+  );
+
+  test("A2A ends every stream", async () => {
+    const server = await startWire();
+    const { stream } = await follow(server);
+    await server.api("PATCH", "/settings", { a2aEnabled: false });
+    await expect(stream.next()).rejects.toThrow("a2aEnabled");
+  });
+});

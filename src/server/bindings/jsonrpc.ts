@@ -116,7 +116,7 @@ async function serve(context: ServerContext, route: JsonRpcRoute, reply: Fastify
   const answered = await (isV1Method(method)
     ? answerStandard(context, call, request)
     : answerOlder(context, call, request, route));
-  if ("stream" in answered) context.sse.send(reply, answered.stream, framing(idOf(body), answered));
+  if ("stream" in answered) context.sse.send(reply, call, answered.stream, framing(idOf(body), answered));
   else void reply.type(JSON_TYPE).send(JSON.stringify({ jsonrpc: "2.0", id: idOf(body), result: answered.result }));
 }
 

@@ -84,7 +84,7 @@ async function serve(context: ServerContext, endpoint: Endpoint, reply: FastifyR
     sendJson(reply, translation.response(await operation.run(context, call, params), false));
     return;
   }
-  context.sse.send(reply, await operation.run(context, call, params), {
+  context.sse.send(reply, call, await operation.run(context, call, params), {
     item: ({ seq, event }) => sseEvent(translation.response(event, operation.isFinal(event)), seq),
     failure: (error) => sseError(errorBody(error, version)),
   });

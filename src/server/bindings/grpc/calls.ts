@@ -67,7 +67,7 @@ export class Calls {
     const encode = ({ event }: NumberedEvent): Buffer => method.write(event, isFinal(event));
     return (rpc) => {
       this.#admit(rpc, method)
-        .then(async ({ call, params }) => this.#pump(rpc, call.caller, await run(this.context, call, params), encode))
+        .then(async ({ call, params }) => this.#pump(rpc, call, await run(this.context, call, params), encode))
         .catch((error) => rpc.emit("error", this.#status(error)));
     };
   }
@@ -101,7 +101,7 @@ export class Calls {
   }
 
   /** Asks for the next batch only when the peer has taken the last, so a stalled reader holds one batch at most. */
-  #pump(rpc: StreamingRpc, caller: Caller, source: EventStream, encode: (event: NumberedEvent) => Buffer): void {
+  #pump(rpc: StreamingRpc, call: Call, source: EventStream, encode: (event: NumberedEvent) => Buffer): void {
     let open = true;
     const release = (): boolean => {
       if (!open) return false;
@@ -126,7 +126,7 @@ export class Calls {
     const pull = (): void => {
       if (open) source.next().then(write).catch(fail);
     };
-    const unwatch = this.context.gate.watch(caller, fail);
+    const unwatch = this.context.gate.watch(call, fail);
     if (rpc.cancelled) release();
     rpc.once("cancelled", release);
     pull();

@@ -71,7 +71,7 @@ async function streamSession(
   const stream = new SessionStream(context.engine, sessions, scopeOf(call), sessionId);
   const lastEventId = header(request.headers, "last-event-id");
   if (lastEventId) await stream.resume(lastEventId);
-  context.sse.send(reply, stream, SESSION_FRAMING);
+  context.sse.send(reply, call, stream, SESSION_FRAMING);
 }
 
 async function sendMessage(context: ServerContext, reply: FastifyReply, agentId: string): Promise<void> {
@@ -80,7 +80,7 @@ async function sendMessage(context: ServerContext, reply: FastifyReply, agentId:
   const request = sendRequestFromV03(completeSend(reply.request.body, sessionId));
   if (action === "stream") {
     const { run, isFinal } = OPERATIONS.SendStreamingMessage;
-    context.sse.send<NumberedEvent>(reply, await run(context, call, request), {
+    context.sse.send<NumberedEvent>(reply, call, await run(context, call, request), {
       // Each event under the name of its kind, as the task is in the plain answer.
       item: ({ seq, event }) => sseEvent({ [Object.keys(event).join()]: eventToV03(event, isFinal(event)) }, seq),
       failure: (error) => sseError(statusBody(error)),
