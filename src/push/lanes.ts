@@ -1,33 +1,42 @@
 import type { DueWebhook } from "../store/outbox.js";
 
-/** How many webhooks a node serves at once: in all, for one origin, and for one URL without its query. */
-const LIMITS = { all: 1024, host: 256, endpoint: 32 };
+/** How many webhooks a node serves at once for one URL without its query. */
+const PER_ENDPOINT = 32;
+/** The lanes that origins compete for. */
+const SHARED = 1024;
+/** Those beyond the shared ones are for origins that have none. */
+const ALL = 2048;
 
-/** Shares out a node's connections, so that a receiver which never answers cannot take them all. */
+/** Shares out a node's connections, so that receivers which never answer cannot take them all. */
 export class Lanes {
   readonly #used = { host: new Map<string, number>(), endpoint: new Map<string, number>() };
   #total = 0;
 
   get free(): number {
-    return LIMITS.all - this.#total;
+    return ALL - this.#total;
   }
 
   /** The hosts and endpoints that have their share. */
   busy(): string[] {
     return (["host", "endpoint"] as const).flatMap((by) =>
-      [...this.#used[by]].filter(([, count]) => count >= LIMITS[by]).map(([key]) => key),
+      [...this.#used[by].keys()].filter((key) => this.#full(by, key)),
     );
   }
 
   enter(webhook: DueWebhook): boolean {
-    const full = (by: "host" | "endpoint"): boolean => (this.#used[by].get(webhook[by]) ?? 0) >= LIMITS[by];
-    if (this.free === 0 || full("host") || full("endpoint")) return false;
+    if (this.free === 0 || this.#full("host", webhook.host) || this.#full("endpoint", webhook.endpoint)) return false;
     this.#count(webhook, 1);
     return true;
   }
 
   leave(webhook: DueWebhook): void {
     this.#count(webhook, -1);
+  }
+
+  /** An origin may hold a third as many lanes as are left: 256 when it is alone, and fewer as others crowd in. */
+  #full(by: "host" | "endpoint", key: string): boolean {
+    const share = by === "endpoint" ? PER_ENDPOINT : Math.max(1, (SHARED - this.#total) / 3);
+    return (this.#used[by].get(key) ?? 0) >= share;
   }
 
   #count(webhook: DueWebhook, change: number): void {

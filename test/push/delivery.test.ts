@@ -3,6 +3,7 @@ import { syncBuiltinESMExports } from "node:module";
 import { Webhook } from "standardwebhooks";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { backoff } from "../../src/push/backoff.js";
+import { Lanes } from "../../src/push/lanes.js";
 import { deleteEndedBefore } from "../../src/store/retention.js";
 import { serveErrand } from "../support/process.js";
 import { chunksIn, LOOPBACK, never, seqIn, startReceiver, stateIn } from "../support/receiver.js";
@@ -98,6 +99,17 @@ test("a receiver that never answers delays no other, even on its own host", asyn
   await errand.send("3", pushTo(`${receiver.url}/alive`));
   await completed(receiver);
   await expect.poll(() => receiver.attempts.filter(({ path }) => path === "/dead").length).toBe(32);
+});
+
+test("an origin gets a lane after a thousand others have taken all that they may", () => {
+  const lanes = new Lanes();
+  for (let host = 0; host < 1000; host++) {
+    let path = 0;
+    while (lanes.enter({ id: "", host: `${host}`, endpoint: `${host}/${path}` })) path++;
+    expect(path).toBeGreaterThanOrEqual(1);
+    expect(path).toBeLessThanOrEqual(256);
+  }
+  expect(lanes.busy()).toHaveLength(1000);
 });
 
 test("a redirect is a failure, and its target sees nothing", async () => {
