@@ -1,6 +1,5 @@
 import { resolve } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { REMOTE } from "../agents/remote/listing.js";
+import { type Listing, REMOTE } from "../agents/remote/listing.js";
 import type { Approval } from "../agents/remote/listings.js";
 import { remoteHook } from "../agents/remote/measures.js";
 import { Remotes } from "../agents/remote/remotes.js";
@@ -11,22 +10,10 @@ import { claimCancels } from "../store/remote-cancels.js";
 import type { Host, Stop } from "./host.js";
 
 const POLL_MS = 1000;
-/** How long a start waits for cards. After that, an agent is served with its last card until the new one is in. */
-const CARD_WAIT_MS = 2000;
 const CANCELS_AT_ONCE = 100;
 const CANCEL_RETRY_MS = 2000;
 
 const remotesOf = (host: Host): Remotes => new Remotes({ ...host, limits: host.config.limits });
-
-async function startCardReader({ log }: Host, remotes: Remotes): Promise<Stop> {
-  const stop = new AbortController();
-  await Promise.race([remotes.rereadDue(stop.signal), sleep(CARD_WAIT_MS, undefined, { ref: false })]);
-  const stopReading = repeat(POLL_MS, () => remotes.rereadDue(stop.signal), log);
-  return () => {
-    stop.abort();
-    return stopReading();
-  };
-}
 
 async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promise<Stop> {
   const stop = new AbortController();
@@ -71,24 +58,30 @@ async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promi
   };
 }
 
-export async function wireRemote(host: Host): Promise<void> {
-  const { config, vault, registry, db } = host;
-  const remotes = remotesOf(host);
-  remotes.serveSubmitted();
-  for (const [id, settings] of Object.entries(config.agents)) {
-    if (settings.kind !== REMOTE) continue;
-    const { kind: _, authentication, mapping, ...rest } = settings;
+async function wireConfigured({ config, vault, workers }: Host, remotes: Remotes): Promise<void> {
+  const listed = Object.entries(config.agents).flatMap(([id, agent]) =>
+    agent.kind === REMOTE ? { id, ...agent } : [],
+  );
+  if (listed.length === 0) return;
+  const { configure, startCardReaders } = await import("../agents/remote/configured.js");
+  for (const { id, kind: _, authentication, mapping, ...rest } of listed) {
     const sealed = authentication && vault.seal(authentication);
     const listing = { ...rest, sealed, mapping: mapping && resolve(config.baseDir, mapping) };
     // Now, so that a module that does not load stops the start.
     if (config.serving) await remotes.mapping(id, listing);
-    await remotes.configure(id, listing);
+    await configure(remotes, id, listing);
   }
+  const ids = listed.map(({ id }) => id);
+  workers.push(() => startCardReaders(remotes, ids));
+}
+
+export async function wireRemote(host: Host): Promise<void> {
+  const { registry, db } = host;
+  const remotes = remotesOf(host);
+  registry.defineKind<Listing>(REMOTE, ({ id, definition }) => remotes.build(id, definition, false));
+  await wireConfigured(host, remotes);
   host.hooks.push(remoteHook());
-  host.workers.push(
-    () => startCardReader(host, remotes),
-    () => startCanceler(host, remotes),
-  );
+  host.workers.push(() => startCanceler(host, remotes));
   host.apiRoutes.push(async (app, context) => {
     const [{ Catalog }, { Listings }, { listingRoutes }, { invokeRoute }] = await Promise.all([
       import("../agents/remote/catalog.js"),

@@ -1,8 +1,8 @@
+import { createJiti } from "jiti";
 import type { Mapping } from "../../client/profiles.js";
 
 /** Loads the module of a `custom` profile, in TypeScript or JavaScript. */
 export async function loadMapping(agentId: string, file: string): Promise<Mapping> {
-  const { createJiti } = await import("jiti");
   try {
     const mapping = await createJiti(file, { fsCache: false }).import<Partial<Mapping>>(file, { default: true });
     if (typeof mapping?.request === "function" && typeof mapping.result === "function") return mapping as Mapping;

@@ -7,6 +7,7 @@ import { digestOf } from "../../engine/ids.js";
 import { SkillError } from "../../engine/skill-error.js";
 import { A2AError } from "../../protocol/errors.js";
 import type { A2ATask, SkillContext } from "../skill.js";
+import { reread } from "./configured.js";
 import type { Link } from "./link.js";
 import type { RemoteAgent } from "./listing.js";
 import type { Remotes } from "./remotes.js";
@@ -50,7 +51,7 @@ export class Outcall {
   /** With `place`, only if the agent is still where it was when the task was sent. */
   async client(place?: string): Promise<AgentClient> {
     const { remotes, agent, task, ctx } = this;
-    const { endpoint } = agent.listing.reading ?? (await remotes.reread(agent, ctx.signal));
+    const { endpoint } = agent.listing.reading ?? (await reread(remotes, agent, ctx.signal));
     if (place !== undefined && place !== placeOf(endpoint)) {
       throw new SkillError("The remote agent's address changed while it had the task.");
     }
