@@ -65,6 +65,7 @@ export class Engine {
       runs: new Runs(options.limits),
       frames: new AsyncLocalStorage(),
       stopping: false,
+      stopped: false,
     };
     this.lease = new Lease(this.#runtime);
   }

@@ -126,7 +126,9 @@ async function repeatOf(runtime: Runtime, { idempotency }: Submission): Promise<
 }
 
 export async function accept(runtime: Runtime, submission: Submission): Promise<Accepted> {
-  if (runtime.stopping) throw new A2AError("UNAVAILABLE", "The server is shutting down.", { retryAfterSeconds: 1 });
+  if (submission.parent === undefined ? runtime.stopping : runtime.stopped) {
+    throw new A2AError("UNAVAILABLE", "The server is shutting down.", { retryAfterSeconds: 1 });
+  }
   try {
     return await (submission.answers ? answer(runtime, submission) : start(runtime, submission));
   } catch (refusal) {

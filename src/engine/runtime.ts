@@ -35,4 +35,6 @@ export interface Runtime extends EngineOptions {
   /** Tells a call on `ctx` which step it stands in. */
   readonly frames: AsyncLocalStorage<Frame>;
   stopping: boolean;
+  /** The grace period is over. Until then, running tasks may call children, without which they could not finish. */
+  stopped: boolean;
 }

@@ -26,6 +26,9 @@ export async function drain(runtime: Runtime): Promise<void> {
   await commits.idle();
   if (db.shared) await handOver(runtime);
   await until(() => runs.size === 0 && !feed.awaited, shutdownGrace);
+  runtime.stopped = true;
+  // An answer to a child may still be on its way to becoming a run.
+  await commits.idle();
   await handOver(runtime);
   const stopped = new SkillError("The server shut down while this task was running, and its skill is not resumable.");
   for (const run of runs.all()) run.fail(stopped);
