@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { asJson, checkParts } from "../engine/content.js";
 import { SkillError } from "../engine/skill-error.js";
 import type { RunContext, RunTask } from "../engine/types.js";
 import { A2AError, isError } from "../protocol/errors.js";
@@ -53,9 +54,10 @@ async function send({ dispatcher, task, ctx, traceparent }: Parent, agentId: str
 
 /** `ctx.call` */
 export async function callChild(parent: Parent, agentId: string, given: ChildMessage): Promise<ChildResult> {
-  const content = typeof given === "string" ? { parts: [{ text: given }] } : given;
+  const content = typeof given === "string" ? { parts: [{ text: given }] } : asJson(given, "A child's message");
   if (!content?.parts?.length)
     throw new SkillError("ctx.call takes an agent's id, and a text or a message with parts.");
+  checkParts(content.parts, "A child's message", 1);
   const child = await parent.ctx.step(`call ${agentId}`, async ({ idempotencyKey }): Promise<Task> => {
     for (;;) {
       try {

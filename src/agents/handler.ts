@@ -70,7 +70,9 @@ function outcomeOf(result: SkillResult): Outcome {
   if (typeof result === "string") return { text: result };
   const { artifacts, metadata, message, direct } = result;
   const known = artifacts ?? metadata ?? message;
-  const empty = typeof result === "object" && Object.values(result).every((value) => value === undefined);
+  // A generator, a stream or a Map has no properties either, and its content would be lost.
+  const plain = Object.prototype.toString.call(result) === "[object Object]";
+  const empty = plain && Object.values(result).every((value) => value === undefined);
   if ((known === undefined && !empty) || (artifacts && !Array.isArray(artifacts))) {
     throw new SkillError(
       "A skill must return nothing, a string, or an object with artifacts (a list), metadata or message.",

@@ -24,7 +24,7 @@ function isPart(part: unknown): boolean {
   return [part.text, part.raw, part.url, part.data].filter((content) => content !== undefined).length === 1;
 }
 
-function checkParts(parts: unknown, what: string, atLeast: number): void {
+export function checkParts(parts: unknown, what: string, atLeast: number): void {
   if (Array.isArray(parts) && parts.length >= atLeast && parts.every(isPart)) return;
   throw new SkillError(`${what} needs a list of parts, each with exactly one of text, raw (base64), url and data.`);
 }
