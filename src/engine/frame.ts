@@ -2,6 +2,10 @@
 export class Frame {
   /** Its step has returned. What it does afterwards could not be replayed, and is refused. */
   ended = false;
+  /** Whether the log has been told of such a refusal. */
+  warned = false;
+  /** The keys of the steps that it has begun and that have no result yet. */
+  running: Set<string> | undefined;
   #seen: Map<string, number> | undefined;
 
   constructor(
@@ -11,6 +15,10 @@ export class Frame {
     /** Whether its next step may have begun in an earlier run. */
     public retried: boolean,
   ) {}
+
+  get onlyRunning(): string | undefined {
+    return this.running?.size === 1 ? this.running.values().next().value : undefined;
+  }
 
   /** A key from the name and its occurrence, below this frame's own: `plan#1/model#2`. */
   key(name: string): string {

@@ -11,7 +11,7 @@ import type { Runtime } from "./runtime.js";
 /** With this much unstored, a writer waits. That also gives other tasks their turn on the event loop. */
 const BEHIND_ENTRIES = 256;
 const BEHIND_CHARACTERS = 64 * 1024;
-const RETRY_MS = 250;
+export const RETRY_MS = 250;
 
 /** Another writer has taken the task from this run. */
 export class Superseded extends Error {
@@ -25,6 +25,14 @@ interface Waiter {
   count: number;
   resolve(): void;
   reject(error: unknown): void;
+}
+
+interface Attempt {
+  change: Change;
+  /** It lets go of the task. */
+  last: boolean;
+  /** A question was open when it was planned, so an answer may have taken its place in the log. */
+  overQuestion: boolean;
 }
 
 /** Carries one run's entries to the store, in order and once each. It stops at its first refused write. */
@@ -41,7 +49,7 @@ export class Journal {
   /** The row's columns once the run has let go of the task. */
   #parting: Partial<TaskRow> | undefined;
   /** The latest plan. After an outage it may be on disk, or not. */
-  #tried: { change: Change; last: boolean } | undefined;
+  #tried: Attempt | undefined;
   #waiters: Waiter[] = [];
   #writing = false;
   #over = false;
@@ -51,8 +59,8 @@ export class Journal {
   constructor(
     private readonly runtime: Runtime,
     row: TaskRow,
-    /** Hears that the last entry is stored or, with the error, that no more can be. */
-    private readonly closed: (error?: unknown) => void,
+    /** Hears that the last entry is stored or, with the error, that no more can be. Gives the error for waiters. */
+    private readonly closed: (error?: unknown) => unknown,
     private readonly effects?: readonly Effect[],
   ) {
     this.#row = row;
@@ -113,9 +121,8 @@ export class Journal {
   close(error?: unknown): void {
     if (this.#over) return;
     this.#over = true;
-    this.#error = error;
+    this.#error = this.closed(error);
     for (const waiter of this.#waiters.splice(0)) waiter.reject(this.#refusal());
-    this.closed(error);
   }
 
   #refusal(): unknown {
@@ -164,7 +171,7 @@ export class Journal {
     const columns = { output: this.output, due: row.due ?? Date.now() + this.runtime.inputTimeout, ...this.#parting };
     const change = append(row, this.#entries.slice(0, count), columns, this.#json.slice(0, count));
     if (row.seq === 0) change.effects = this.effects;
-    this.#tried = { change, last: this.#parting !== undefined };
+    this.#tried = { change, last: this.#parting !== undefined, overQuestion: isParked(row.state) };
     return change;
   }
 
@@ -172,12 +179,12 @@ export class Journal {
     const tried = this.#tried?.change;
     if (!tried || tried.entries.length === 0) return false;
     // Within an epoch, the only other writer is the answer to an open question.
-    if (!isParked(this.#row.state)) return row.seq >= tried.row.seq;
+    if (!this.#tried?.overQuestion) return row.seq >= tried.row.seq;
     return row.seq === tried.row.seq && row.updated === tried.row.updated;
   }
 
   #settle(): void {
-    const { change, last } = this.#tried as { change: Change; last: boolean };
+    const { change, last } = this.#tried as Attempt;
     this.#tried = undefined;
     this.#row = change.row;
     this.#stored += change.entries.length;

@@ -4,7 +4,7 @@ import type { Artifact } from "../protocol/types.js";
 import type { Journal } from "./journal.js";
 import { SkillError } from "./skill-error.js";
 
-export type Placement = Pick<ArtifactEntry, "append" | "lastChunk" | "step">;
+export type Placement = Pick<ArtifactEntry, "append" | "lastChunk" | "step" | "beside">;
 
 export function replyChunk(text: string): Artifact {
   if (typeof text !== "string") throw new SkillError(`ctx.write takes a string, and got ${typeof text}.`);
@@ -24,7 +24,7 @@ export class Output {
     private readonly overflowed: (error: SkillError) => void,
   ) {}
 
-  artifact(artifact: Artifact, { append, lastChunk, step }: Placement): void {
+  artifact(artifact: Artifact, { append, lastChunk, step, beside }: Placement): void {
     // Clients drop a chunk for an artifact that they have not seen.
     const known = this.artifacts.has(artifact.artifactId);
     if (!known && artifact.parts.length === 0) return;
@@ -34,6 +34,7 @@ export class Output {
       append: (known && append) || undefined,
       lastChunk,
       step,
+      beside,
     };
     const json = JSON.stringify(entry);
     const chunk = artifact.artifactId === REPLY && artifact.parts.length === 1 ? artifact.parts[0]?.text : undefined;

@@ -1,7 +1,9 @@
 import { foldArtifact } from "../protocol/fold.js";
 import type { ArtifactEntry, Entry, StartEntry, StatusEntry, StepEntry } from "../protocol/log.js";
 import type { Artifact, Message } from "../protocol/types.js";
+import type { TaskRow } from "../store/task-row.js";
 import { lineOf } from "./frame.js";
+import type { TaskReader } from "./task-reader.js";
 
 /** What the earlier runs of a task did, gathered from its log. */
 export class Past {
@@ -9,6 +11,8 @@ export class Past {
   readonly steps = new Map<string, StepEntry>();
   /** By the key of the question. */
   readonly answers = new Map<string, Message>();
+  /** The keys of those steps and questions, in the order in which their results came. */
+  readonly results = new Set<string>();
   /** The output that stands. */
   output: ArtifactEntry[] = [];
   /** The output of finished steps inside an unfinished one. It is written again when the replay reaches them. */
@@ -21,14 +25,25 @@ export class Past {
   readonly #stale = new Map<string, Artifact>();
   #question = "";
 
-  add(entry: Entry): void {
+  static async of(tasks: TaskReader, row: TaskRow): Promise<Past> {
+    const past = new Past();
+    await tasks.scan(row, (entry) => past.#add(entry));
+    return past;
+  }
+
+  #add(entry: Entry): void {
     if (entry.type === "start") this.start = entry;
-    else if (entry.type === "step") this.steps.set(entry.key, entry);
-    else if (entry.type === "answer") this.answers.set(this.#question, entry.message);
+    else if (entry.type === "step") this.#result(this.steps, entry.key, entry);
+    else if (entry.type === "answer") this.#result(this.answers, this.#question, entry.message);
     else if (entry.type === "status") this.#status(entry);
     else if (entry.type === "recovery") this.#dropUnfinished();
     else if (entry.restored) this.#stale.delete(entry.artifact.artifactId);
     else this.output.push(entry);
+  }
+
+  #result<T>(kind: Map<string, T>, key: string, result: T): void {
+    kind.set(key, result);
+    this.results.add(key);
   }
 
   #status({ ask, step, status }: StatusEntry): void {

@@ -1,4 +1,4 @@
-import type { StatusEntry } from "../protocol/log.js";
+import type { LogPage, StatusEntry } from "../protocol/log.js";
 import { dataOf, textOf } from "../protocol/parts.js";
 import type { Message, Part } from "../protocol/types.js";
 import { statusEntry } from "./changes.js";
@@ -30,7 +30,7 @@ export class Questions {
     const parts = partsOf(says, "A question");
     const key = frame.key(`?${digestOf(parts)}`);
     const before = run.replay?.answer(key);
-    if (before) return answerOf(before);
+    if (before) return answerOf(await before);
     const extra = { ask: key, step: frame.step, metadata: metadataOf(metadata) };
     const state = auth ? "TASK_STATE_AUTH_REQUIRED" : "TASK_STATE_INPUT_REQUIRED";
     const question = (): StatusEntry => ({ ...statusEntry(run.row, state, parts), ...extra });
@@ -54,7 +54,8 @@ export class Questions {
     try {
       await journal.stored();
       cursor.moveTo(journal.seq, journal.seq);
-      for (let page = await cursor.next(); page; page = await cursor.next()) {
+      const next = (): Promise<LogPage | undefined> => this.run.read(() => cursor.next());
+      for (let page = await next(); page; page = await next()) {
         const answer = page.entries.find((entry) => entry.type === "answer");
         if (answer) return answerOf(answer.message);
       }
@@ -62,7 +63,7 @@ export class Questions {
       throw new SkillError("The question was withdrawn, because its step has ended.");
     } catch (error) {
       // A cursor that fails has lost the answer, and another run can still find it.
-      if (!(error instanceof SkillError)) journal.close(error);
+      if (!(error instanceof SkillError)) this.run.abandon(error);
       throw error;
     } finally {
       this.#open = undefined;

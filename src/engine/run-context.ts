@@ -5,17 +5,27 @@ import type { Frame } from "./frame.js";
 import { digestOf } from "./ids.js";
 import { type Placement, replyChunk } from "./output.js";
 import type { Run } from "./run.js";
+import { SkillError } from "./skill-error.js";
 import { step } from "./step.js";
-import type { ArtifactInput, RunContext, RunTask } from "./types.js";
+import type { ArtifactInput, RunContext, RunTask, Turn } from "./types.js";
 
 const HISTORY_TURNS = 100;
 
 async function emit(run: Run, frame: Frame, artifact: Artifact, placement: Placement): Promise<void> {
-  if (frame.step === undefined && run.replay?.wrote(artifact)) return;
+  const { step } = frame;
+  if (step === undefined && run.replay?.wrote(artifact)) return;
+  // An update without parts is not stored before its artifact has content, so a replay must not take it for new work.
+  if (step === undefined && artifact.parts.length === 0 && run.replay?.caughtUp === false) return;
   return run.act(frame, () => {
-    run.output.artifact(artifact, { ...placement, step: frame.step });
+    run.output.artifact(artifact, { ...placement, step, beside: step === undefined ? frame.onlyRunning : undefined });
     return run.journal.behind ? run.journal.stored() : undefined;
   });
+}
+
+async function history(run: Run, task: RunTask, limit: number): Promise<Turn[]> {
+  if (!Number.isSafeInteger(limit) || limit < 0)
+    throw new SkillError("The limit of ctx.history must be a whole number.");
+  return run.read(() => run.runtime.tasks.turns(task, limit));
 }
 
 /** The same in every replay. A step that runs again may write other content, which must take the same place. */
@@ -44,6 +54,6 @@ export function contextOf(run: Run, task: RunTask): RunContext {
     },
     step: (name, fn) => run.enter((frame) => step(run, frame, name, fn)),
     ask: (says, options) => run.enter((frame) => run.questions.ask(frame, says, options)),
-    history: ({ limit = HISTORY_TURNS } = {}) => run.runtime.tasks.turns(task, limit),
+    history: ({ limit = HISTORY_TURNS } = {}) => run.enter(() => history(run, task, limit)),
   };
 }

@@ -1,5 +1,7 @@
+import { setMaxListeners } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import ms from "ms";
-import { A2AError } from "../protocol/errors.js";
+import { A2AError, isError } from "../protocol/errors.js";
 import type { StartEntry, StatusEntry } from "../protocol/log.js";
 import type { TaskState } from "../protocol/types.js";
 import type { Effect } from "../store/database.js";
@@ -10,7 +12,7 @@ import { artifactOf, metadataOf, partsOf } from "./content.js";
 import { Deadline } from "./deadline.js";
 import { Frame } from "./frame.js";
 import { newId } from "./ids.js";
-import { Journal, Superseded } from "./journal.js";
+import { Journal, RETRY_MS, Superseded } from "./journal.js";
 import { Output, replyChunk } from "./output.js";
 import { Past } from "./past.js";
 import { Questions } from "./questions.js";
@@ -76,11 +78,11 @@ export class Run {
 
   /** Calls the handler again, with what the log says that it did before. */
   async resume(): Promise<void> {
-    const past = new Past();
+    let past: Past;
     try {
-      await this.runtime.tasks.scan(this.row, (entry) => past.add(entry));
+      past = await this.read(() => Past.of(this.runtime.tasks, this.row));
     } catch (error) {
-      return this.journal.close(error);
+      return this.abandon(error);
     }
     for (const entry of past.restorations()) this.journal.add(entry);
     for (const { artifact } of past.output) this.output.artifacts.add(artifact.artifactId);
@@ -89,8 +91,30 @@ export class Run {
     return this.begin(past.start as StartEntry);
   }
 
+  /** Reads from the store. A task outlasts an outage, so this waits for its end. */
+  async read<T>(attempt: () => Promise<T>): Promise<T> {
+    for (;;) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (!isError(error, "UNAVAILABLE")) throw error;
+      }
+      await sleep(RETRY_MS);
+      this.throwIfOver();
+    }
+  }
+
+  /** Leaves the task to be recovered, unless the run is over and storing its last entries. */
+  abandon(error: unknown): void {
+    if (!this.#over) this.journal.close(error);
+  }
+
   get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      // Each child and each request in flight listens to it.
+      setMaxListeners(0, this.#controller.signal);
+    }
     if (this.#aborted) this.#controller.abort(this.#aborted);
     return this.#controller.signal;
   }
@@ -127,6 +151,11 @@ export class Run {
   }
 
   async #refuse<T>(frame: Frame): Promise<T> {
+    if (frame.ended && !frame.warned && !this.#over) {
+      frame.warned = true;
+      // Such calls come from listeners and timers, where no one awaits the refusal.
+      this.runtime.log.warn({ taskId: this.row.id, step: frame.step }, "A step used ctx after it had returned");
+    }
     // A handler that catches this and tries again must not starve the event loop.
     await new Promise(setImmediate);
     if (this.#aborted || !this.#parking) this.throwIfOver(frame);
@@ -201,10 +230,11 @@ export class Run {
     this.journal.close();
   }
 
-  #closed(error: unknown): void {
+  /** Gives the error for the calls on `ctx` that were waiting for the store. */
+  #closed(error: unknown): unknown {
     const { runs, feed, log } = this.runtime;
     runs.delete(this);
-    if (error === undefined) return;
+    if (error === undefined) return this.#aborted;
     const stored = this.journal.seq > 0;
     if (error instanceof Superseded) this.#abort(abortFor(error.row?.state));
     else this.#abort(abortFor(stored ? undefined : "TASK_STATE_FAILED"));
@@ -213,6 +243,7 @@ export class Run {
     else if (!(error instanceof Superseded || error instanceof A2AError)) {
       log.error({ err: error, taskId: this.row.id }, "A task's entries could not be stored");
     }
+    return stored ? this.#aborted : error;
   }
 
   #stop(): void {

@@ -31,6 +31,8 @@ async function perform<T>(run: Run, outer: Frame, key: string, name: string, fn:
   run.throwIfOver();
   const entry: StepEntry = { type: "step", key, name, started: Date.now(), ended: 0 };
   let cause: unknown;
+  outer.running ??= new Set();
+  outer.running.add(key);
   try {
     const idempotencyKey = digestOf([run.row.id, key]);
     const result = await runtime.frames.run(frame, fn, { idempotencyKey, retried: frame.retried });
@@ -41,6 +43,7 @@ async function perform<T>(run: Run, outer: Frame, key: string, name: string, fn:
   }
   entry.ended = Date.now();
   frame.ended = true;
+  outer.running.delete(key);
   outer.retried = false;
   run.throwIfOver();
   run.questions.withdraw(frame);
@@ -54,8 +57,9 @@ export async function step<T>(run: Run, frame: Frame, name: string, fn: StepFunc
   if (typeof name !== "string" || typeof fn !== "function")
     throw new SkillError("ctx.step takes a name and a function.");
   const key = frame.key(name);
-  const before = run.replay?.step(key);
-  if (!before) return run.act(frame, () => run.busyWith(perform(run, frame, key, name, fn)));
+  const stored = run.replay?.step(key);
+  if (!stored) return run.act(frame, () => run.busyWith(perform(run, frame, key, name, fn)));
+  const before = await stored;
   for (const { artifact, append, lastChunk } of before.output) {
     run.output.artifact(artifact, { append: append || artifact.artifactId === REPLY, lastChunk, step: frame.step });
   }

@@ -58,6 +58,8 @@ export interface ArtifactEntry {
   lastChunk?: boolean;
   /** The key of the step that wrote it. */
   step?: string;
+  /** For output outside any step, the key of the only step that was running, whose listener may have written it. */
+  beside?: string;
   /** Written by a recovery, to take back the output of an unfinished step. */
   restored?: boolean;
 }
