@@ -14,6 +14,11 @@ interface Details {
 
 const LONGEST_QUOTE = 500;
 
+/** The start of an agent's words. It ends between two words, since half of a secret could not be found and hidden. */
+export function quote(text: string): string {
+  return text.length > LONGEST_QUOTE ? text.slice(0, LONGEST_QUOTE + 1).replace(/\s*[!-~]*$/, "") : text;
+}
+
 /** A call to an agent went wrong. Its own words never name the agent's address. */
 export class AgentError extends Error {
   override readonly name: string = "AgentError";
@@ -60,6 +65,6 @@ export function refusal(error: unknown, status?: number): AgentError {
   const reason = Array.isArray(details) ? details.find((detail) => Object.hasOwn(ERRORS, detail?.reason))?.reason : "";
   const code = typeof given === "number" && given < 0 ? given : ERRORS[reason as ErrorReason]?.code;
   const label = status === undefined ? `error ${code ?? given}` : `HTTP ${status}`;
-  const quote = typeof message === "string" && message ? `: ${message.slice(0, LONGEST_QUOTE)}` : ".";
-  return new AgentError("refused", `The agent answered ${label}${quote}`, { status, code });
+  const said = typeof message === "string" && message ? `: ${quote(message)}` : ".";
+  return new AgentError("refused", `The agent answered ${label}${said}`, { status, code });
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { crc32 } from "node:zlib";
 import { defined } from "../protocol/json.js";
 import { hasEnded, isParked } from "../protocol/states.js";
 import type { Metadata, SendMessageRequest, StreamResponse, Task, TaskStatus } from "../protocol/types.js";
@@ -28,12 +29,9 @@ interface FollowOptions {
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 2000;
 
+/** With a checksum in place of the agent's words, since a position is stored. */
 const stamp = ({ state, timestamp, message }: TaskStatus): string =>
-  JSON.stringify([
-    state,
-    timestamp && Date.parse(timestamp),
-    message?.parts.length && message.parts[0]?.text?.slice(0, 200),
-  ]);
+  JSON.stringify([state, timestamp && Date.parse(timestamp), crc32(message?.parts[0]?.text || " ")]);
 
 /**
  * One task at another agent. It passes on each piece of output once, by stream where the agent streams and by polling

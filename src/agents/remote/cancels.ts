@@ -3,9 +3,10 @@ import type { TaskReader } from "../../engine/task-reader.js";
 import { isError } from "../../protocol/errors.js";
 import { hasEnded } from "../../protocol/states.js";
 import { type DueCancel, dropCancel } from "../../store/remote-cancels.js";
+import type { Rest } from "./follow.js";
 import { isRemote } from "./listing.js";
 import { placeOf } from "./outcall.js";
-import type { Rest, Sent } from "./relay.js";
+import type { Sent } from "./relay.js";
 import type { Remotes } from "./remotes.js";
 
 const ATTEMPTS = 10;
@@ -21,7 +22,7 @@ async function cancelAtRemote(remotes: Remotes, tasks: TaskReader, taskId: strin
   const agent = remotes.parts.registry.find(row.agent)?.agent;
   const endpoint = isRemote(agent) ? agent.listing.reading?.endpoint : undefined;
   if (!isRemote(agent) || !endpoint || placeOf(endpoint) !== last.send?.place) return;
-  await (await remotes.link(agent)).client(endpoint).cancel(id, { signal });
+  await (await remotes.link(agent)).cancel(endpoint, id, signal);
 }
 
 /** Cancels the remote's side of a task that has ended here. It stays queued while the remote cannot be reached. */

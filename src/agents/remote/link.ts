@@ -10,6 +10,7 @@ import type { Mapping } from "../../client/profiles.js";
 import type { Outbound } from "../../outbound/outbound.js";
 import type { Limits } from "../../protocol/limits.js";
 import type { Vault } from "../../store/vault.js";
+import { Concealer } from "./concealer.js";
 import type { Listing, Reading } from "./listing.js";
 import { readingOf } from "./reading.js";
 
@@ -21,8 +22,6 @@ export interface LinkParts {
 
 /** gRPC cannot go through the outbound guard. */
 const BINDINGS: readonly Binding[] = ["JSONRPC", "HTTP+JSON"];
-/** Shorter ones would be found in ordinary words. */
-const SHORTEST_SECRET = 6;
 
 const originOf = (url: string | undefined): string | undefined => (url ? URL.parse(url)?.origin : undefined);
 
@@ -63,26 +62,38 @@ export class Link {
       const timeoutMs = Math.min(timeout, DEFAULT_TIMEOUT_MS);
       const found = await discover(url, { ...this.#options, timeoutMs, signal });
       const endpoint = chooseEndpoint(found, { endpoint: given, profile, bindings: BINDINGS });
-      return readingOf(found, endpoint, (text) => this.conceal(text, endpoint));
+      const concealer = this.concealer(endpoint);
+      return readingOf(found, endpoint, (text) => concealer.all(text));
     } catch (error) {
-      if (!(error instanceof AgentError && error.status === 404 && profile)) throw error;
+      if (!(error instanceof AgentError && error.status === 404 && profile)) throw this.#concealed(error);
       return { endpoint: { url: given ?? url, binding: "JSONRPC", profile, streaming: false }, about: {}, skills: [] };
     }
   }
 
   /** A submitted listing is checked at the endpoint that is on record, whatever its card has come to say. */
-  check(pinned?: Endpoint): Promise<CheckReport> {
+  async check(pinned?: Endpoint): Promise<CheckReport> {
     const { url, endpoint, profile } = this.#listing;
-    return checkAgent(url, { ...this.#options, endpoint, profile, bindings: BINDINGS, pinned });
+    const report = await checkAgent(url, { ...this.#options, endpoint, profile, bindings: BINDINGS, pinned });
+    const concealer = this.concealer();
+    return { ...report, checks: report.checks.map((one) => ({ ...one, detail: concealer.credentials(one.detail) })) };
   }
 
-  /** Takes the remote's address and credentials out of its own words, before a caller sees them. */
-  conceal(text: string, endpoint: Endpoint | undefined = this.#listing.reading?.endpoint): string {
-    const { apiKey = "", bearerToken = "" } = this.#credentials;
-    const urls = [this.#listing.url, endpoint?.url].flatMap((url) => (url && URL.parse(url)) || []);
-    // A bare name such as "analyst" is also a word, and means nothing outside its network.
-    const hosts = urls.flatMap(({ host, hostname }) => [host, hostname]).filter((name) => /[.:]/.test(name));
-    const secrets = [apiKey, bearerToken].filter((secret) => secret.length >= SHORTEST_SECRET);
-    return [...secrets, ...hosts].reduce((rest, hidden) => rest.replaceAll(hidden, "[hidden]"), text);
+  async cancel(endpoint: Endpoint, id: string, signal: AbortSignal): Promise<void> {
+    try {
+      await this.client(endpoint).cancel(id, { signal });
+    } catch (error) {
+      throw this.#concealed(error);
+    }
+  }
+
+  concealer(endpoint: Endpoint | undefined = this.#listing.reading?.endpoint): Concealer {
+    return new Concealer(this.#credentials, [this.#listing.url, this.#listing.endpoint, endpoint?.url]);
+  }
+
+  /** Fit for the log. It has no cause, which may quote the answer too. */
+  #concealed(error: unknown): unknown {
+    if (!(error instanceof AgentError)) return error;
+    const { failure, message, status, code } = error;
+    return new AgentError(failure, this.concealer().credentials(message), { status, code });
   }
 }

@@ -7,6 +7,7 @@ import { digestOf } from "../../engine/ids.js";
 import { SkillError } from "../../engine/skill-error.js";
 import { A2AError } from "../../protocol/errors.js";
 import type { A2ATask, SkillContext } from "../skill.js";
+import type { Concealer } from "./concealer.js";
 import { reread } from "./configured.js";
 import type { Link } from "./link.js";
 import type { RemoteAgent } from "./listing.js";
@@ -24,6 +25,7 @@ export const uncertain = (): SkillError =>
 /** One task's line to its remote agent. */
 export class Outcall {
   #link: Promise<Link> | undefined;
+  #endpoint: Endpoint | undefined;
 
   constructor(
     private readonly remotes: Remotes,
@@ -37,21 +39,22 @@ export class Outcall {
     return this.ctx.step(name, async (step) => {
       try {
         return await work(step);
-      } catch (cause) {
-        if (!(cause instanceof AgentError || cause instanceof A2AError)) throw cause;
-        throw new SkillError(`The call to the remote agent failed. ${await this.conceal(cause.message)}`, { cause });
+      } catch (error) {
+        if (!(error instanceof AgentError || error instanceof A2AError)) throw error;
+        throw new SkillError(`The call to the remote agent failed. ${(await this.concealer()).all(error.message)}`);
       }
     });
   }
 
-  async conceal(text: string): Promise<string> {
-    return (await this.#open()).conceal(text);
+  async concealer(): Promise<Concealer> {
+    return (await this.#open()).concealer(this.#endpoint);
   }
 
   /** With `place`, only if the agent is still where it was when the task was sent. */
   async client(place?: string): Promise<AgentClient> {
     const { remotes, agent, task, ctx } = this;
     const { endpoint } = agent.listing.reading ?? (await reread(remotes, agent, ctx.signal));
+    this.#endpoint = endpoint;
     if (place !== undefined && place !== placeOf(endpoint)) {
       throw new SkillError("The remote agent's address changed while it had the task.");
     }

@@ -8,23 +8,14 @@ import { SkillError } from "../../engine/skill-error.js";
 import type { RunAborted } from "../../engine/types.js";
 import { defined } from "../../protocol/json.js";
 import { textOf } from "../../protocol/parts.js";
-import { isParked, isRunning, stateName } from "../../protocol/states.js";
-import type { Message, Metadata, Part, TaskState } from "../../protocol/types.js";
+import { isParked, stateName } from "../../protocol/states.js";
+import type { Message, Metadata, SendMessageRequest } from "../../protocol/types.js";
 import type { A2ATask, SkillContext, SkillResult } from "../skill.js";
+import { follow, type Rest, unlessEmpty } from "./follow.js";
 import { deliver, findDelivered } from "./handover.js";
 import type { RemoteAgent } from "./listing.js";
-import { Outcall, placeOf, RECEIPT } from "./outcall.js";
+import { Outcall, placeOf } from "./outcall.js";
 import type { Remotes } from "./remotes.js";
-
-/** The result of the step "follow": how the remote's task came to rest. */
-export interface Rest {
-  state: TaskState;
-  parts?: Part[];
-  metadata?: Metadata;
-  /** The remote replied with a message, and not with a task's status. */
-  direct?: boolean;
-  position: Position;
-}
 
 /** The result of the step "send". */
 export interface Sent {
@@ -54,33 +45,9 @@ async function earlierContext(ctx: SkillContext, place: string): Promise<string 
   return sent?.place === place ? sent.position.contextId : undefined;
 }
 
-async function follow(remote: RemoteTask, ctx: SkillContext): Promise<Rest> {
-  let rest: Omit<Rest, "position"> = { state: "TASK_STATE_COMPLETED" };
-  for await (const update of remote.updates({ signal: ctx.signal })) {
-    if ("artifactUpdate" in update) {
-      const { artifact, append, lastChunk } = update.artifactUpdate;
-      await ctx.artifact(artifact, { append: append || artifact.parts.length === 0, lastChunk });
-      continue;
-    }
-    const direct = "message" in update;
-    const { status, metadata: more } = direct
-      ? {
-          status: { state: "TASK_STATE_COMPLETED", message: update.message } as const,
-          metadata: update.message.metadata,
-        }
-      : update.statusUpdate;
-    // The receipt is Errand's own word.
-    const { [RECEIPT]: _, ...metadata } = { ...rest.metadata, ...more };
-    const parts = status.message?.parts.length ? status.message.parts : undefined;
-    rest = { state: status.state, parts, direct, metadata: Object.keys(metadata).length > 0 ? metadata : undefined };
-    if (parts && isRunning(status.state)) ctx.progress(parts, more && rest.metadata);
-  }
-  return { ...rest, position: remote.position };
-}
-
-async function conclude(call: Outcall, { state, parts, metadata, direct }: Rest): Promise<SkillResult> {
+function conclude({ state, parts, metadata, direct }: Rest): SkillResult {
   if (state === "TASK_STATE_COMPLETED") return { message: parts, metadata, ...(parts && { direct }) };
-  const why = await call.conceal(textOf(parts ?? []));
+  const why = textOf(parts ?? []);
   const plain = `The remote agent's task ended as ${stateName(state)}${why ? `: ${why}` : "."}`;
   throw new SkillError(why && state !== "TASK_STATE_CANCELED" ? why : plain, {
     reject: state === "TASK_STATE_REJECTED",
@@ -96,11 +63,11 @@ function untilMoved({ signal }: SkillContext): AbortSignal {
   return stop.signal;
 }
 
-/** Errand's own name for "no skill" means nothing to the remote. */
-function metadataFor({ listing }: RemoteAgent, { metadata }: A2ATask): Metadata | undefined {
-  const { skill, ...rest } = metadata;
-  const passed = listing.reading?.skills.some(({ id }) => id === skill) ? metadata : rest;
-  return Object.keys(passed).length > 0 ? passed : undefined;
+/** Names no skill but the task's, and that only if it is on the card. The remote may have others that it keeps hidden. */
+function metadataFor({ listing }: RemoteAgent, task: A2ATask, given: Metadata = {}): Metadata | undefined {
+  const { skill, ...rest } = given;
+  const named = skill !== undefined && listing.reading?.skills.some(({ id }) => id === task.skill);
+  return unlessEmpty(named ? { ...rest, skill: task.skill } : rest);
 }
 
 class Relay {
@@ -109,7 +76,8 @@ class Relay {
 
   constructor(
     private readonly call: Outcall,
-    private readonly requestMetadata: Metadata | undefined,
+    /** What goes with the first message alone. */
+    private readonly opening: Omit<SendMessageRequest, "message">,
     private readonly ctx: SkillContext,
   ) {}
 
@@ -120,7 +88,7 @@ class Relay {
       const sent = await this.#send(message, from);
       if (sent.rest) return sent.rest;
       return await call.step("follow", async () =>
-        follow(this.#live ?? new RemoteTask(await call.client(sent.place), sent.position), ctx),
+        follow(this.#live ?? new RemoteTask(await call.client(sent.place), sent.position), ctx, await call.concealer()),
       );
     } finally {
       (this.#live as RemoteTask | undefined)?.close();
@@ -136,13 +104,15 @@ class Relay {
         const client = await call.client(place);
         // Without referenceTaskIds: here they name nothing, and there they might name another caller's task.
         const message: Message = defined({ messageId, role: "ROLE_USER", parts, metadata, extensions });
-        const request = { message, metadata: first ? this.requestMetadata : undefined };
+        const request = { ...(first && this.opening), message };
         const remote =
           (retried && (await findDelivered(client, position, messageId, ctx.signal))) ||
           (await deliver(client, position, request, { ...(await call.paying(messageId)), signal: untilMoved(ctx) }));
         this.#live = remote;
         const { id } = remote;
-        if (id === undefined) return { place, position: remote.position, rest: await follow(remote, ctx) };
+        if (id === undefined) {
+          return { place, position: remote.position, rest: await follow(remote, ctx, await call.concealer()) };
+        }
         if (first) undo = () => client.cancel(id);
         return { place, position: remote.position };
       });
@@ -166,11 +136,11 @@ export async function relay(
     const place = placeOf((await call.client()).endpoint);
     return { place, position: { contextId: (await earlierContext(ctx, place)) ?? ownContext(remotes, task) } };
   });
-  const turns = new Relay(call, metadataFor(agent, task), ctx);
+  const turns = new Relay(call, { metadata: metadataFor(agent, task, task.metadata) }, ctx);
   for (let { message } = task; ; ) {
-    const rest = await turns.turn(message, from);
+    const rest = await turns.turn({ ...message, metadata: metadataFor(agent, task, message.metadata) }, from);
     const { state, parts = "The remote agent waits for an answer.", metadata, position } = rest;
-    if (!isParked(state)) return conclude(call, rest);
+    if (!isParked(state)) return conclude(rest);
     ({ message } = await ctx.ask(parts, { auth: state === "TASK_STATE_AUTH_REQUIRED", metadata }));
     from = { place: from.place, position };
   }

@@ -4,7 +4,7 @@ import { textOf } from "../../protocol/parts.js";
 import { hasEnded, isRunning, stateName } from "../../protocol/states.js";
 import type { Metadata, Part, SendMessageRequest, TaskStatus } from "../../protocol/types.js";
 import { AgentClient, type ClientOptions } from "../agent-client.js";
-import { AgentError, hasCode } from "../agent-error.js";
+import { AgentError, hasCode, quote } from "../agent-error.js";
 import type { Endpoint } from "../endpoint.js";
 import { RemoteTask } from "../remote-task.js";
 import { type Finding, fail, gap, pass } from "./report.js";
@@ -61,7 +61,7 @@ export async function trial(subject: Subject, more?: Part[]): Promise<Trial> {
 
 export function judge({ status }: Trial): Finding {
   if (!status) return pass("It replied with a message.");
-  const said = status.message ? `: ${textOf(status.message.parts).slice(0, 200)}` : ".";
+  const said = status.message ? `: ${quote(textOf(status.message.parts))}` : ".";
   const state = stateName(status.state);
   if (state === "failed" || state === "canceled") return fail(`The task ended as ${state}${said}`);
   return state === "rejected" ? gap(`It rejected the task${said}`) : pass(`It took the message; the task is ${state}.`);
