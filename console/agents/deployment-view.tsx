@@ -8,7 +8,7 @@ import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
 import { Dialog } from "../ui/dialog.js";
-import { Field, Form, type Values } from "../ui/form.js";
+import { Field, Form, NumberField, type Values } from "../ui/form.js";
 import { Loaded, Problem } from "../ui/notices.js";
 import { Card, Page } from "../ui/page.js";
 
@@ -70,35 +70,14 @@ function Fields({ deployment: { agent, tools, mcp_connections } }: { deployment:
             <textarea name="system_prompt" rows={7} defaultValue={agent.system_prompt} />
           </Field>
           <div class="fields">
-            <Field label="Step limit" hint="Model calls for one task">
-              <input
-                name="max_steps"
-                type="number"
-                min="1"
-                max="50"
-                placeholder="Default"
-                defaultValue={agent.max_steps?.toString()}
-              />
-            </Field>
-            <Field label="History" hint="Earlier messages that the model sees">
-              <input
-                name="history_limit"
-                type="number"
-                min="0"
-                placeholder="Default"
-                defaultValue={agent.history_limit?.toString()}
-              />
-            </Field>
-            <Field label="Temperature">
-              <input
-                name="temperature"
-                type="number"
-                min="0"
-                step="any"
-                placeholder="The model's own"
-                defaultValue={agent.temperature?.toString()}
-              />
-            </Field>
+            <NumberField label="Step limit" hint="Model calls for one task" name="max_steps" value={agent.max_steps} />
+            <NumberField
+              label="History"
+              hint="Earlier messages that the model sees"
+              name="history_limit"
+              value={agent.history_limit}
+            />
+            <NumberField label="Temperature" name="temperature" value={agent.temperature} fractional />
           </div>
         </div>
       </Card>

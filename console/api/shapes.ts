@@ -63,7 +63,7 @@ export interface Delivery {
   lastError: string | null;
 }
 
-export interface Spending {
+interface Spending {
   requests: number;
   inputTokens: number;
   outputTokens: number;

@@ -3,7 +3,7 @@ import { path } from "../api/client.js";
 import type { AgentSummary, Key } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Dialog } from "../ui/dialog.js";
-import { Field, type Values } from "../ui/form.js";
+import { Field, NumberField, type Values } from "../ui/form.js";
 
 /** Never the id of an agent, which holds no colon. */
 const ADMIN = ":admin";
@@ -21,19 +21,15 @@ const limitsOf = ({ number }: Values): object => ({
 function LimitFields({ of }: { of?: Key }): VNode {
   return (
     <div class="fields">
-      <Field label="Rate limit" hint="Requests a minute; 0 for no limit">
-        <input name="rateLimit" type="number" min="0" placeholder="Default" defaultValue={of?.rateLimit?.toString()} />
-      </Field>
-      <Field label="Spending cap" hint="USD on models in 30 days">
-        <input
-          name="spendingCap"
-          type="number"
-          min="0"
-          step="any"
-          placeholder="None"
-          defaultValue={of?.spendingCap?.toString()}
-        />
-      </Field>
+      <NumberField label="Rate limit" hint="Requests a minute; 0 for no limit" name="rateLimit" value={of?.rateLimit} />
+      <NumberField
+        label="Spending cap"
+        hint="USD on models in 30 days"
+        name="spendingCap"
+        value={of?.spendingCap}
+        unset="None"
+        fractional
+      />
     </div>
   );
 }

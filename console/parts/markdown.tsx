@@ -6,6 +6,9 @@ import { Diff } from "./diff.js";
 // Only the parser is used. Its tokens become elements, and no text ever becomes markup.
 const parser = markdownIt({ html: false, breaks: true });
 
+/** The parser does not limit how deep emphasis nests, and drawing it is recursive. */
+const MOST_LEVELS = 40;
+
 /** An address from a stranger. It is a link only if it leads to the web, and is never loaded unasked. */
 export function OutsideLink({ href, children }: { href: string; children: ComponentChildren }): VNode {
   if (!/^https?:\/\//i.test(href)) return <span title={href}>{children}</span>;
@@ -50,7 +53,10 @@ function branch(opening: Token, children: ComponentChild[]): ComponentChild {
 function elementsOf(tokens: readonly Token[]): ComponentChild[] {
   const open: { opening: Token; siblings: ComponentChild[] }[] = [];
   let children: ComponentChild[] = [];
+  let depth = 0;
   for (const token of tokens) {
+    depth += token.nesting;
+    if (token.nesting !== 0 && Math.max(depth, depth - token.nesting) > MOST_LEVELS) continue;
     const closed = token.nesting === -1 ? open.pop() : undefined;
     if (closed) {
       closed.siblings.push(branch(closed.opening, children));

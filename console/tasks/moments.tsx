@@ -33,6 +33,9 @@ export interface Moment {
 type Shown = Omit<Moment, "key">;
 type Step = Extract<TimelineItem, { type: "step" }>;
 
+/** For a one-line note, where the marks of Markdown would only be in the way. */
+const unmarked = (text: string): string => text.replace(/\*\*|^#+ /gm, "");
+
 const tokensOf = ({ inputTokens, outputTokens, estimated }: ModelCall): string =>
   `${estimated ? "about " : ""}${count(inputTokens)} in, ${count(outputTokens)} out`;
 
@@ -74,7 +77,7 @@ function ofItem(item: TimelineItem, inputs: Map<unknown, unknown>): Shown {
       const detail = parts.length > 0 && <Parts parts={parts} verbatim />;
       const tone = STATE_TONES[state] === "busy" ? undefined : STATE_TONES[state];
       const icon = isParked(state) ? "question" : tone === "good" ? "check" : tone ? "close" : "status";
-      return { icon, tone, title: stateLabel(state), note: textOf(parts), detail };
+      return { icon, tone, title: stateLabel(state), note: unmarked(textOf(parts)), detail };
     }
     case "step":
       return ofStep(item, inputs);
@@ -87,7 +90,7 @@ function ofItem(item: TimelineItem, inputs: Map<unknown, unknown>): Shown {
       return {
         icon: "file",
         title,
-        note: [item.chunks > 1 && plural(item.chunks, "chunk"), item.excerpt].filter(Boolean).join(" · "),
+        note: [item.chunks > 1 && plural(item.chunks, "chunk"), unmarked(item.excerpt)].filter(Boolean).join(" · "),
       };
     }
   }

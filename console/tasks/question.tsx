@@ -31,7 +31,14 @@ export function Question({ detail, onAnswered }: { detail: TaskDetail; onAnswere
       <h2>The agent asks</h2>
       <Parts parts={message?.parts ?? []} />
       <Form class="tight" action={action} onSubmit={answer}>
-        <textarea name="answer" class={form === "data" ? "mono" : ""} rows={2} required aria-label="Answer" />
+        <textarea
+          name="answer"
+          class={form === "data" ? "mono" : ""}
+          rows={2}
+          required
+          aria-label="Answer"
+          placeholder="Your answer"
+        />
         <Problem error={action.error} />
         <div class="row between wrap">
           <Segments label="Form of the answer" value={form} options={FORMS} onChange={setForm} />

@@ -53,7 +53,14 @@ function Ending({ detail, message }: { detail: TaskDetail; message: Message }): 
   return (
     <section class={`callout ${tone}`} aria-label={title}>
       <h2>{title}</h2>
-      <Parts parts={message.parts} verbatim={tone !== "good"} />
+      {detail.cause ? (
+        <>
+          <p>The skill threw this. Its caller was told only that the task failed.</p>
+          <pre class="code">{detail.cause}</pre>
+        </>
+      ) : (
+        <Parts parts={message.parts} verbatim={tone !== "good"} />
+      )}
     </section>
   );
 }

@@ -24,7 +24,7 @@ function Row({ moment, span, onResend }: RowProps): VNode {
   const share = (ms: number): string => `${Math.max(0, Math.min(100, (ms / span.ms) * 100))}%`;
   const words = (
     <>
-      <b>{title}</b> <span class="muted">{note}</span>
+      <b>{title}</b> {note}
     </>
   );
   return (

@@ -3,18 +3,16 @@ import type { Action } from "../api/resource.js";
 
 /** A form's fields by name. One that was left empty is undefined. */
 export interface Values {
-  form: HTMLFormElement;
   text(name: string): string | undefined;
   number(name: string): number | undefined;
   /** `label` names the field in the error. */
   json(name: string, label: string): unknown;
 }
 
-export function valuesOf(form: HTMLFormElement): Values {
+function valuesOf(form: HTMLFormElement): Values {
   const fields = new FormData(form);
   const text = (name: string): string | undefined => fields.get(name)?.toString().trim() || undefined;
   return {
-    form,
     text,
     number: (name) => (text(name) === undefined ? undefined : Number(text(name))),
     json(name, label) {
@@ -61,6 +59,31 @@ export function Field({ label, hint, children }: { label: string; hint?: string;
       </label>
       {hint && <small>{hint}</small>}
     </div>
+  );
+}
+
+interface NumberProps {
+  label: string;
+  name: string;
+  hint?: string;
+  value: number | null | undefined;
+  /** What holds while it is left empty. */
+  unset?: string;
+  fractional?: boolean;
+}
+
+export function NumberField({ label, name, hint, value, unset = "Default", fractional }: NumberProps): VNode {
+  return (
+    <Field label={label} hint={hint}>
+      <input
+        name={name}
+        type="number"
+        min="0"
+        step={fractional ? "any" : 1}
+        placeholder={unset}
+        defaultValue={value?.toString()}
+      />
+    </Field>
   );
 }
 

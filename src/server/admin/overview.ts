@@ -23,7 +23,7 @@ interface Tally {
   durations: ReadonlyMap<number, number>;
 }
 
-export interface TaskStatistics {
+interface TaskStatistics {
   tallies(since: number, width: number): Promise<Tally[]>;
   counts(agent: string | undefined): Promise<{ state: TaskState; total: number }[]>;
 }

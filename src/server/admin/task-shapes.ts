@@ -42,6 +42,7 @@ export const taskPage = z.object({
 
 export const taskDetail = taskSummary.extend({
   task: fromProtocol<Task>("An A2A v1.0 Task"),
+  cause: z.string().optional().describe("What the skill threw, where its caller was told only that it failed"),
   origin: z.object({
     dialect: z.string().optional(),
     traceparent: z.string().optional(),

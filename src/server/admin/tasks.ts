@@ -52,7 +52,7 @@ const answer = z.strictObject({
   askedAt: z.string().optional().describe("The question's status.timestamp, to refuse if another has replaced it"),
 });
 
-export interface TaskSearch {
+interface TaskSearch {
   search(
     query: z.output<typeof listQuery>,
   ): Promise<{ rows: TaskRow[]; total: number | null; next: Pick<TaskRow, "updated" | "id"> | undefined }>;
@@ -93,7 +93,9 @@ export function taskRoutes(scope: FastifyInstance, context: ServerContext, tasks
       const task = query.whole ? fold.task() : new Clipper(SHOWN, SHOWN_IN_ALL).task(fold.task());
       // The log may have grown since the row was read.
       const updatedAt = fold.status.timestamp ?? summary.updatedAt;
-      return { ...summary, state: fold.status.state, seq: fold.seq, updatedAt, task, origin: fold.origin ?? {} };
+      const [last] = (await engine.tasks.log(params.id, fold.seq - 1))?.entries ?? [];
+      const cause = last?.type === "status" ? last.cause : undefined;
+      return { ...summary, state: fold.status.state, seq: fold.seq, updatedAt, task, cause, origin: fold.origin ?? {} };
     },
   );
 

@@ -12,6 +12,8 @@ const SVG = '<svg xmlns="http://www.w3.org/2000/svg" onload="alert(3)"/>';
 
 const markdown = (url: string) => `${HTML}
 
+${"**a ".repeat(5000)}deep${" a**".repeat(5000)}
+
 [script](javascript:alert(4)) [entity](&#106;avascript:alert(5)) [page](data:text/html,hi) [relative](/planted)
 ![tracker](${url}/planted) [web](${url}/planted "title\\" onmouseover=alert(6)")
 
