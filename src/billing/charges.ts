@@ -1,14 +1,26 @@
 import { A2AError } from "../protocol/errors.js";
+import type { Entry } from "../protocol/log.js";
 import type { Dialect, Effect, Transaction } from "../store/database.js";
 import { type Posting, postTransfer } from "../store/ledger.js";
 import { insertReservation, type Reservation, takeReservation } from "../store/reservations.js";
+import { readPage } from "../store/task-log.js";
+import { findTask } from "../store/task-queries.js";
 import type { CommitHook, TaskRow } from "../store/task-row.js";
 import { checkCallerAccount, FEES, WALLET } from "./accounts.js";
 import { MILLION, toDecimal } from "./amount.js";
 
+/** Only the caller's own cancel comes without a reason. It reaches the task's children too. */
+async function canceledByCaller(tx: Transaction, row: TaskRow, last?: Entry): Promise<boolean> {
+  if (row.state !== "TASK_STATE_CANCELED") return false;
+  const end = last ?? (await readPage(tx, row.id, row.seq - 1))?.entries.at(-1);
+  if (end?.type === "status" && !end.status.message) return true;
+  const parent = row.parent && (await findTask(tx, row.parent));
+  return !!parent && canceledByCaller(tx, parent);
+}
+
 /** A caller who has had output, or for whom the wallet has paid, cannot get the price back by ending the task. */
-function owes({ state, output }: TaskRow, { paid }: Reservation): boolean {
-  return state === "TASK_STATE_COMPLETED" || (state === "TASK_STATE_CANCELED" && output > 0) || paid > 0;
+async function owes(tx: Transaction, row: TaskRow, last: Entry | undefined, { paid }: Reservation): Promise<boolean> {
+  return row.state === "TASK_STATE_COMPLETED" || paid > 0 || (row.output > 0 && canceledByCaller(tx, row, last));
 }
 
 /** What the provider got on the chain counts towards its share, so that it is not paid twice. */
@@ -28,7 +40,11 @@ function charge({ account, payee, price, fee, paid }: Reservation): Posting[] {
 
 /** Holds a task's price from its first commit to its last, which turns the hold into a charge or gives it back. */
 export class Charges {
-  readonly hook: CommitHook = { name: "credits", atEndOnly: true, appended: (tx, task) => this.#settle(tx, task) };
+  readonly hook: CommitHook = {
+    name: "credits",
+    atEndOnly: true,
+    appended: (tx, task, entries) => this.#settle(tx, task, entries.at(-1)),
+  };
 
   constructor(
     private readonly dialect: Dialect,
@@ -53,11 +69,11 @@ export class Charges {
     };
   }
 
-  async #settle(tx: Transaction, row: TaskRow): Promise<void> {
+  async #settle(tx: Transaction, row: TaskRow, last: Entry | undefined): Promise<void> {
     const reservation = await takeReservation(tx, row.id);
     if (!reservation) return;
     const { task, agent, account, price } = reservation;
-    const outcome = owes(row, reservation)
+    const outcome = (await owes(tx, row, last, reservation))
       ? { kind: "charge" as const, postings: charge(reservation) }
       : { kind: "release" as const, postings: [{ account, available: price, reserved: -price }] };
     await postTransfer(tx, this.dialect, { id: `end:${task}`, task, agent, ...outcome });

@@ -68,6 +68,23 @@ test.each([
   expect(await shop.balance("ada")).toMatchObject({ available, reserved: "0" });
 });
 
+test.each([
+  ["the caller cancels", "0"],
+  ["fails", "2"],
+])("a child with output, whose parent %s, leaves %s", async (ending, available) => {
+  const delegate = async (_task, ctx) => {
+    await ctx.write("some output");
+    await ctx.call("host", "write ask");
+    if (ending === "fails") throw new Error("It failed.");
+    await ctx.ask("Go on?");
+  };
+  const shop = await startShop({ skills: { delegate } });
+  const ada = await shop.customer("ada", "2");
+  const { id } = await ada.send("", { skill: "delegate" });
+  if (ending !== "fails") await ada.call("CancelTask", { id });
+  await expect.poll(() => shop.balance("ada")).toMatchObject({ available, reserved: "0" });
+});
+
 test("an answer costs nothing more, and the price is the one that the task began with", async () => {
   const shop = await startShop();
   const ada = await shop.customer("ada", "1");
