@@ -2,10 +2,10 @@ import { hash, randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { Caller } from "../protocol/caller.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
+import { reader } from "../protocol/requests.js";
 import type { Sql } from "../store/database.js";
 import { insertKey, listKeys, revokeKey, setKeyLimits } from "../store/keys.js";
 import type { Revision } from "../store/revision.js";
-import { checked } from "./checked.js";
 import { requestsPerMinute } from "./settings.js";
 
 /** Everyone, on an open server. */
@@ -102,7 +102,7 @@ export class Keys {
 
   /** The only time that the key itself is known. */
   async create(request: z.input<typeof newKey>): Promise<CreatedKey> {
-    const { name, admin = false, agent = null, rateLimit = null, spendingCap = null } = checked(newKey, request);
+    const { name, admin = false, agent = null, rateLimit = null, spendingCap = null } = reader(newKey)(request);
     await this.revision.refresh();
     if (agent !== null && !this.hasAgent(agent)) throw invalidField("agent", `There is no agent "${agent}"`);
     const id = `key_${randomBytes(8).toString("hex")}`;
@@ -115,7 +115,7 @@ export class Keys {
   }
 
   async update(idOrName: string, limits: z.input<typeof keyLimits>): Promise<Key> {
-    const change = checked(keyLimits, limits);
+    const change = reader(keyLimits)(limits);
     const { id } = await this.#resolve(idOrName);
     await this.revision.change((tx) => setKeyLimits(tx, id, change));
     return this.#resolve(id);

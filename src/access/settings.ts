@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { A2AError } from "../protocol/errors.js";
+import { reader } from "../protocol/requests.js";
 import type { Sql } from "../store/database.js";
 import type { Revision } from "../store/revision.js";
 import { listSettings, writeSetting } from "../store/settings.js";
-import { checked } from "./checked.js";
 
 export const requestsPerMinute = z
   .int({ error: "Expected a whole number of requests a minute, or 0 for no limit" })
@@ -56,7 +56,7 @@ export class Settings {
 
   /** Makes all of the changes or none. */
   async update(change: unknown): Promise<void> {
-    const entries = Object.entries(checked(settingsChange, change));
+    const entries = Object.entries(reader(settingsChange)(change));
     await this.revision.change(async (tx) => {
       for (const [name, value] of entries) if (value !== undefined) await writeSetting(tx, name, value);
     });

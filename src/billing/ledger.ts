@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { A2AError, invalidField } from "../protocol/errors.js";
+import { reader } from "../protocol/requests.js";
 import type { Database } from "../store/database.js";
 import {
   findEntry,
@@ -115,9 +116,7 @@ export class Ledger {
   }
 
   #move(kind: "grant" | "withdrawal", account: string, given: Movement): Promise<Balance> {
-    const { data, error } = movement.safeParse(given);
-    if (!data) throw invalidField(String(error.issues[0]?.path[0]), `${error.issues[0]?.message}`);
-    const { amount, note, reference } = data;
+    const { amount, note, reference } = reader(movement)(given);
     const change = toMillionths(amount) * (kind === "grant" ? 1 : -1);
     const id = JSON.stringify([kind, account, reference ?? randomUUID()]);
     const postings = [

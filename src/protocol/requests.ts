@@ -120,7 +120,7 @@ const bytes = z
 
 const CONTENTS = ["text", "raw", "url", "data"] as const;
 
-const part = proto(
+export const part = proto(
   {
     text: words,
     raw: bytes.optional(),

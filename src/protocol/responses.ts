@@ -3,19 +3,10 @@
 
 import { z } from "zod";
 import { defined, isObject } from "./json.js";
-import { NUMBERED_STATES } from "./requests.js";
-import type {
-  AgentCard,
-  Artifact,
-  ListTasksResponse,
-  Message,
-  Part,
-  StreamResponse,
-  Task,
-  TaskState,
-} from "./types.js";
+import { NUMBERED_STATES, part } from "./requests.js";
+import type { AgentCard, Artifact, ListTasksResponse, Message, StreamResponse, Task, TaskState } from "./types.js";
 import { cardFields, read } from "./v03/decode.js";
-import { base64, flag, metadata, optional, strings, words } from "./v03/schemas.js";
+import { flag, metadata, optional, strings, words } from "./v03/schemas.js";
 
 const camelCase = (name: string): string => name.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
 
@@ -33,19 +24,6 @@ function protoEnum<Name extends string>(names: readonly Name[]): z.ZodType<Name>
 const id = z.string().min(1);
 const text = words.transform((value) => value ?? "");
 const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> => optional(z.array(item)).transform((items) => items ?? []);
-
-const part: z.ZodType<Part> = record({
-  text: words,
-  raw: optional(base64),
-  url: words,
-  data: z.unknown().optional(),
-  filename: words,
-  mediaType: words,
-  metadata,
-}).refine(
-  ({ text, raw, url, data }) => [text, raw, url, data].filter((content) => content !== undefined).length === 1,
-  "Expected exactly one of text, raw, url and data",
-);
 
 const message: z.ZodType<Message> = record({
   messageId: text,

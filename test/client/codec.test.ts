@@ -18,7 +18,7 @@ const part = fc.oneof(
     { requiredKeys: ["text"] },
   ),
   fc.record({ data: fc.jsonValue({ maxDepth: 2 }) }),
-  fc.record({ raw: fc.base64String(), ...file }),
+  fc.record({ raw: fc.uint8Array().map((bytes) => Buffer.from(bytes).toString("base64")), ...file }),
   fc.record({ url: fc.constant("https://files.example/a"), ...file }),
 );
 const parts = fc.array(part, { minLength: 1, maxLength: 4 });
@@ -160,4 +160,9 @@ test("what a mirror passes on adds up to the artifact, however chunks and snapsh
     }
   });
   fc.assert(addsUp, SEEDED);
+});
+
+test("a part with every field spelled out reads in an answer as it does in a request", () => {
+  const parts = [{ text: "hi", raw: null, url: null, data: null, filename: "", media_type: "" }];
+  expect(readEvent({ message: { parts } })).toMatchObject({ message: { parts: [{ text: "hi" }] } });
 });
