@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { startProvider } from "../support/models.js";
 import { ADMIN_KEY, say } from "../support/server.js";
 import { rpc, sayV03, startWire } from "./skills.js";
 
@@ -40,6 +41,29 @@ describe("limits", () => {
     const message = expect.stringContaining(`limits.${limit}`);
     await expect(server.call("SendMessage", ...make(41))).rejects.toMatchObject({ code: -32602, message });
     expect(await server.count()).toBe(1);
+  });
+
+  test("llmTextCharacters holds for an llm agent in every dialect, and for no other agent", async () => {
+    const provider = await startProvider("ok");
+    const server = await startWire({
+      limits: { llmTextCharacters: 40 },
+      providers: { local: provider.config },
+      agents: { support: { kind: "llm" } },
+    });
+    const sends = (text: string) => [
+      ["SendMessage", say(text)],
+      ["message/send", { message: sayV03(text).message }],
+      ["message/send", { message: { messageId: "m", parts: [{ type: "text/plain", text }] } }],
+      ["message/send", { messages: [{ content: text.slice(0, 20) }, { content: text.slice(20) }] }],
+    ];
+    const { call } = server.agent("support");
+    const message = expect.stringContaining("limits.llmTextCharacters");
+    for (const send of sends("x".repeat(41)))
+      await expect(call(...send)).rejects.toMatchObject({ code: -32602, message });
+    expect(provider.requests).toEqual([]);
+    for (const send of sends("x".repeat(40))) await call(...send);
+    expect(provider.requests).toHaveLength(4);
+    expect((await server.send("x".repeat(41))).status.state).toBe("TASK_STATE_COMPLETED");
   });
 
   test("nesting deeper than the stack is refused in every dialect and by the API", async () => {

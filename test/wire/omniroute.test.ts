@@ -57,6 +57,16 @@ describe("message/send", () => {
     });
   });
 
+  test("takes the last message's contextId, and with a taskId answers that task and starts no other", async () => {
+    const server = await startWire();
+    const { task } = await server.call("message/send", { skill: "ask", message: { content: "hi", contextId: "c" } });
+    expect(await server.call("message/send", { skill: "ask", ...sayV03("blue", { taskId: task.id }) })).toMatchObject({
+      task: { id: task.id, state: "completed" },
+      artifacts: [{ content: "You said blue" }],
+    });
+    expect((await server.call("ListTasks", {})).tasks).toMatchObject([{ contextId: "c" }]);
+  });
+
   test("shows a question, or a reply that is only a message, as output", async () => {
     const server = await startWire();
     for (const [skill, state, content] of [

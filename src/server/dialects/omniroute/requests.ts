@@ -10,7 +10,7 @@ import { isObject } from "../../../protocol/json.js";
 import type { Limits } from "../../../protocol/limits.js";
 import { textOf } from "../../../protocol/parts.js";
 import { reader, refuseLongLists } from "../../../protocol/requests.js";
-import type { Metadata, Part, SendMessageRequest } from "../../../protocol/types.js";
+import type { Message, Metadata, Part, SendMessageRequest } from "../../../protocol/types.js";
 import { sendRequestFromV03 } from "../../../protocol/v03/decode.js";
 
 const DEFAULT_SKILL = "smart-routing";
@@ -34,6 +34,8 @@ const turn = z
     role: z.string().nullish(),
     content: z.union([z.string(), list], "Expected text, or a list of parts").nullish(),
     parts: list.nullish(),
+    taskId: z.string().nullish(),
+    contextId: z.string().nullish(),
   })
   .refine(({ content, parts }) => (content ?? parts) != null, "Expected content or parts");
 
@@ -81,21 +83,26 @@ function readTurns(given: readonly z.output<typeof turn>[], { textLimit }: Agent
   return all;
 }
 
-function request(parts: Part[], metadata: Metadata): SendMessageRequest {
-  return { message: { messageId: newId(), role: "ROLE_USER", parts }, metadata };
+function request(parts: Part[], metadata: Metadata, ids?: Pick<Message, "taskId" | "contextId">): SendMessageRequest {
+  return { message: { messageId: newId(), role: "ROLE_USER", parts, ...ids }, metadata };
 }
 
 /** The params of `message/send` and `message/stream`. The task's message is the last that the user said. */
 export function fromSend(params: unknown, agent: Agent, limits: Limits): Translated {
   const given = readParams(params);
   const metadata = given.metadata ?? {};
-  const all = readTurns(given.messages ?? given.message ?? [], agent, limits);
+  const said = given.messages ?? given.message ?? [];
+  const all = readTurns(said, agent, limits);
   const last = all.findLast(({ role }) => role === "user") ?? all.at(-1);
   if (!last) throw invalidField("messages", 'Required, such as [{"role":"user","content":"hi"}]');
+  const { taskId, contextId } = said.at(-1) ?? {};
+  const ids = { taskId: taskId || undefined, contextId: contextId || undefined };
+  // An answer goes to the skill that asked.
+  if (taskId) return { request: request(last.parts, metadata, ids), input: undefined };
   const named = given.skill || metadata.skill || (agent.skills.has(DEFAULT_SKILL) ? DEFAULT_SKILL : undefined);
   const skill = chooseSkill(agent, request(last.parts, { skill: named }));
   const messages = all.map(({ role, content }) => ({ role, content }));
-  return { request: request(last.parts, { ...metadata, skill }), input: { skill, messages, metadata } };
+  return { request: request(last.parts, { ...metadata, skill }, ids), input: { skill, messages, metadata } };
 }
 
 /** A skill's id as the method. Any params will do: they are the data part, unless they hold a conversation. */
