@@ -59,7 +59,7 @@ test("a listing can be called only from its approval to its suspension", async (
   expect((await admin("GET", "")).listings).toEqual([]);
 });
 
-test("a change of price or endpoint makes a listing pending again, and no other change does", async () => {
+test("a change of price or endpoint makes a listing pending again, and one of name does not", async () => {
   const { admin, seller, list } = await market();
   const [remote, other] = await Promise.all([officialAgent("1.0"), officialAgent("0.3")]);
   const id = await list({ url: remote.url, pricing: price("0.5") });
@@ -215,4 +215,41 @@ test("a key may have only 100 listings that are not approved", async () => {
   await Promise.all(Array.from({ length: 100 }, () => seller("POST", "", { url })));
   expect(await seller("POST", "", { url })).toMatchObject({ code: 429 });
   expect(await buyer("POST", "", { url })).toMatchObject({ code: 201 });
+});
+
+test("an approval does not undo a suspension made during its check", async () => {
+  const { admin, seller } = await market();
+  const remote = await scriptedAgent(async () => {
+    await admin("POST", `/${id}/suspend`);
+    return { message: { parts: [{ text: "ok" }] } };
+  });
+  const { id } = await seller("POST", "", { url: remote.url });
+  expect((await admin("POST", `/${id}/approve`)).code).toBe(409);
+  expect((await admin("GET", `/${id}`)).status).toBe("suspended");
+});
+
+test("a further custom method needs a new approval, and one fewer does not", async () => {
+  const { seller, list } = await market();
+  const id = await list({ url: (await homieAgent()).url, methods: ["quotes/get", "quotes/list"] });
+  expect((await seller("PATCH", `/${id}`, { methods: ["quotes/get"] })).status).toBe("approved");
+  expect((await seller("PATCH", `/${id}`, { methods: ["quotes/get", "jobs/all"] })).status).toBe("pending");
+});
+
+test("a card's price that cannot be charged does not make a free listing", async () => {
+  const { seller } = await market();
+  const { url } = await homieAgent({ "x-homie-pricing": { model: "per_call", amount: "5", currency: "EUR" } });
+  expect(await seller("POST", "", { url })).toMatchObject({
+    code: 400,
+    error: { message: expect.stringContaining("x-homie-pricing") },
+  });
+  expect((await seller("POST", "", { url, pricing: price("6") })).pricing.amount).toBe("6");
+});
+
+test("a listing's links are web addresses", async () => {
+  const { seller } = await market();
+  const { url } = await homieAgent();
+  const link = "javascript:void(0)";
+  for (const field of [{ iconUrl: link }, { documentationUrl: link }, { provider: { organization: "A", url: link } }]) {
+    expect((await seller("POST", "", { url, ...field })).code).toBe(400);
+  }
 });

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { duration } from "../../protocol/duration.js";
 import { agentFields } from "../agent-config.js";
 
-export const PROFILES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"] as const;
+const PROFILES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"] as const;
 
 const LONGEST_TIMEOUT_MS = 24 * 60 * 60 * 1000;
 /** Passed on as they stand, these would let one caller name another's task at the remote. */
@@ -11,10 +11,11 @@ const STANDARD_METHOD =
 const OWN_HEADER =
   /^(host|connection|content-.*|transfer-encoding|accept|upgrade|expect|keep-alive|a2a-.*|x-errand-.*)$/i;
 
-const address = z
-  .url({ protocol: /^https?$/, error: "Expected an http or https URL" })
-  .max(2000)
-  .refine((url) => !/^\w+:\/\/[^/?#]*@/.test(url), "Put credentials under authentication, and not in the URL");
+const link = z.url({ protocol: /^https?$/, error: "Expected an http or https URL" }).max(2000);
+const address = link.refine(
+  (url) => !/^\w+:\/\/[^/?#]*@/.test(url),
+  "Put credentials under authentication, and not in the URL",
+);
 
 const secret = z
   .string()
@@ -24,6 +25,10 @@ const secret = z
 /** What a listing says, whether it comes from the config file or through the API. */
 export const listingFields = {
   ...agentFields,
+  // Any key may write these, and whoever shows the card makes links of them.
+  provider: agentFields.provider.unwrap().extend({ url: link }).optional(),
+  documentationUrl: link.optional(),
+  iconUrl: link.optional(),
   url: address.describe("The agent's address, or that of its card"),
   endpoint: address.optional().describe("Its JSON-RPC URL, in place of the one on its card"),
   profile: z.enum(PROFILES).optional().describe("The default is the one that fits its card"),

@@ -14,7 +14,8 @@ export interface Reading {
   /** Fit to publish: the remote's address and credentials have been taken out. */
   about: Partial<Pick<AgentCard, "name" | "description" | "version" | "provider" | "documentationUrl" | "iconUrl">>;
   skills: AgentCard["skills"];
-  pricing?: Pricing;
+  /** Null if the card names a price that Errand cannot charge. */
+  pricing?: Pricing | null;
 }
 
 /** The stored definition of a submitted listing, and the like for one from the config file. */

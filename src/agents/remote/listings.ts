@@ -12,6 +12,7 @@ import {
   deleteAgentRecord,
   findAgentRecord,
   listAgentSwitches,
+  type Review,
   saveAgentRecord,
   setAgentSwitch,
 } from "../../store/agents.js";
@@ -47,11 +48,17 @@ const termsOf = ({ url, reading, pricing }: Listing): string =>
 const originsOf = ({ url, reading }: Listing): string[] =>
   [url, reading?.endpoint.url ?? url].map((one) => new URL(one).origin);
 
+const changedMeanwhile = (): A2AError =>
+  new A2AError("CONFLICT", "The listing was changed meanwhile. Look at it again.");
+
+async function reviewOf(tx: Transaction, id: string): Promise<Review> {
+  return (await listAgentSwitches(tx)).get(id)?.review ?? "approved";
+}
+
 /** Fails unless the stored listing is still the one that was read, since a card or a check takes a while. */
 async function requireUnchanged(tx: Transaction, { id, definition }: AgentRecord): Promise<void> {
   const now = await findAgentRecord(tx, "id", id);
-  if (JSON.stringify(now?.definition) === JSON.stringify(definition)) return;
-  throw new A2AError("CONFLICT", "The listing was changed meanwhile. Look at it again.");
+  if (JSON.stringify(now?.definition) !== JSON.stringify(definition)) throw changedMeanwhile();
 }
 
 /** The life of a listing that is submitted through the API. */
@@ -66,7 +73,11 @@ export class Listings {
     const id = randomUUID();
     this.#requireRoom(caller);
     const listing = await this.#read(id, { ...given, payee: caller.name, sealed: this.#seal(authentication) });
-    const definition = { ...listing, pricing: listing.pricing ?? listing.reading.pricing };
+    const pricing = listing.pricing ?? listing.reading.pricing;
+    if (pricing === null) {
+      throw invalidField("pricing", "The card's x-homie-pricing is not free or per_call in USDh, so name a price here");
+    }
+    const definition = { ...listing, pricing };
     this.#requireRoom(caller);
     await this.revision.change(async (tx) => {
       await saveAgentRecord(tx, { id, kind: REMOTE, ref: null, owner: caller.id, definition });
@@ -75,7 +86,7 @@ export class Listings {
     return id;
   }
 
-  /** Also reads the card again. A change of endpoint or price makes an approved listing pending. */
+  /** Also reads the card again. A new endpoint, price or method makes an approved listing pending. */
   async amend(caller: Caller, found: Listed, { authentication, ...given }: z.output<typeof amendment>): Promise<void> {
     const record = this.#own(caller, found);
     const before = found.agent.listing;
@@ -95,14 +106,15 @@ export class Listings {
     const definition = await this.#read(record.id, { ...next, sealed });
     if (!authentication) definition.sealed = kept(originsOf(definition));
     const changed = termsOf(definition) !== termsOf(before);
+    const widened = definition.methods?.some((method) => !before.methods?.includes(method));
     // The check may have found a better profile than the card suggests.
     if (!changed && given.profile === undefined && before.reading)
       definition.reading.endpoint.profile = before.reading.endpoint.profile;
     await this.revision.change(async (tx) => {
       await requireUnchanged(tx, record);
       await saveAgentRecord(tx, { ...record, definition });
-      const { review = "approved" } = (await listAgentSwitches(tx)).get(record.id) ?? {};
-      if (changed && review === "approved") await setAgentSwitch(tx, record.id, { review: "pending" });
+      if (!changed && !widened) return;
+      if ((await reviewOf(tx, record.id)) === "approved") await setAgentSwitch(tx, record.id, { review: "pending" });
     });
   }
 
@@ -137,6 +149,7 @@ export class Listings {
     await this.revision.change(async (tx) => {
       const { reading } = agent.listing;
       if (record) await requireUnchanged(tx, record);
+      if (found.review !== "suspended" && (await reviewOf(tx, id)) === "suspended") throw changedMeanwhile();
       if (record && reading && report.profile && report.profile !== reading.endpoint.profile) {
         const endpoint = { ...reading.endpoint, profile: report.profile as Endpoint["profile"] };
         await saveAgentRecord(tx, { ...record, definition: { ...agent.listing, reading: { ...reading, endpoint } } });

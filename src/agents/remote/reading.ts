@@ -29,11 +29,17 @@ function skillOf({ id, name, description, tags, examples, ...modes }: AgentSkill
   });
 }
 
+function pricingOf(given: unknown): Reading["pricing"] {
+  if (given === undefined || given === null) return undefined;
+  if (!isObject(given)) return null;
+  const { model, amount, currency } = given;
+  return model === "free" ? { model } : (pricing.safeParse(defined({ model, amount, currency })).data ?? null);
+}
+
 export function readingOf({ card, json }: Discovery, endpoint: Endpoint, conceal: Conceal): Reading {
   const link = (url: string | undefined): string | undefined =>
     url && /^https?:\/\//i.test(url) && conceal(url) === url ? url : undefined;
   const { provider } = card;
-  const { model, amount, currency } = isObject(json["x-homie-pricing"]) ? json["x-homie-pricing"] : ({} as never);
   return defined({
     endpoint,
     about: defined({
@@ -50,6 +56,6 @@ export function readingOf({ card, json }: Discovery, endpoint: Endpoint, conceal
       .filter(({ id }) => SKILL_ID.test(id) && conceal(id) === id)
       .slice(0, MAX_SKILLS)
       .map((skill) => skillOf(skill, conceal)),
-    pricing: pricing.safeParse(defined({ model, amount, currency })).data,
+    pricing: pricingOf(json["x-homie-pricing"]),
   });
 }
