@@ -4,9 +4,13 @@ export interface OutputFlags {
   json?: boolean;
 }
 
+/** `JSON.stringify` leaves the control codes from U+007F on as they are, and terminals obey them. */
+const toJson = (value: unknown): string =>
+  `${JSON.stringify(value)}`.replace(/\p{Cc}/gu, (code) => `\\u00${code.charCodeAt(0).toString(16)}`);
+
 /** Results go to stdout: `value` with `--json`, and otherwise `text`. */
 export function print({ json }: OutputFlags, value: unknown, text: string): void {
-  process.stdout.write(`${json ? JSON.stringify(value) : text}\n`);
+  process.stdout.write(`${json ? toJson(value) : text}\n`);
 }
 
 /** Remarks go to stderr, so that stdout can be piped. */

@@ -10,6 +10,7 @@ interface HttpInit {
   method: string;
   headers: Record<string, string>;
   body?: string;
+  redirect?: "manual";
   signal?: AbortSignal;
 }
 
@@ -30,6 +31,7 @@ export interface HttpOptions {
 export const DEFAULT_TIMEOUT_MS = 30_000;
 /** Room for the deepest data that Errand takes from a caller, inside the deepest envelope. */
 const MAX_DEPTH = 2 * DEFAULT_LIMITS.jsonDepth;
+const MAX_REDIRECTS = 5;
 const EVENT_ENDS = ["\n\n", "\n\r\n", "\r\r"];
 
 export const isEventStream = (response: Response): boolean =>
@@ -78,13 +80,25 @@ export function parseJson(text: string): unknown {
   return json;
 }
 
-/** Gives a 2xx response whose body is bounded. Anything else, also while the body is read, is an `AgentError`. */
-export async function exchange(url: string, init: HttpInit, options: HttpOptions): Promise<Response> {
+/** Follows redirects itself, since `fetch` would take an API key along to another origin. */
+async function request(url: string, init: HttpInit, options: HttpOptions, left = MAX_REDIRECTS): Promise<Response> {
   const { fetch: send = fetch, headers } = options;
   // Through `Headers`, so that two spellings of one name do not become two values.
   const merged = new Headers(headers);
   for (const [name, value] of Object.entries(init.headers)) merged.set(name, value);
-  const response = await send(url, { ...init, headers: Object.fromEntries(merged) }).catch((error) => {
+  const response = await send(url, { ...init, headers: Object.fromEntries(merged), redirect: "manual" });
+  const location = response.headers.get("location");
+  const next = location && URL.parse(location, url);
+  // The other kinds would turn a call into a GET.
+  const repeats = init.method === "GET" ? [301, 302, 303, 307, 308] : [307, 308];
+  if (!next || left === 0 || !repeats.includes(response.status)) return response;
+  await response.body?.cancel();
+  return request(next.href, init, next.origin === new URL(url).origin ? options : { fetch: send }, left - 1);
+}
+
+/** Gives a 2xx response whose body is bounded. Anything else, also while the body is read, is an `AgentError`. */
+export async function exchange(url: string, init: HttpInit, options: HttpOptions): Promise<Response> {
+  const response = await request(url, init, options).catch((error) => {
     throw explain(error, init.signal);
   });
   const answer = new Response(bounded(response, options, init.signal), { headers: response.headers });

@@ -2,13 +2,17 @@
 
 import * as sdk from "@a2a-js/sdk";
 import type { RequestOptions, Transport as SdkTransport } from "@a2a-js/sdk/client";
-import { A2AError } from "../protocol/errors.js";
+import { A2AError, ERRORS, type ErrorReason } from "../protocol/errors.js";
 import { keepNullData } from "../protocol/sdk-parts.js";
 import { AgentError, invalidAnswer } from "./agent-error.js";
 import type { Endpoint } from "./endpoint.js";
 import { exchange as exchangeHttp } from "./http.js";
 import { type Operation, unsupported } from "./profiles.js";
 import type { Exchange, Transport } from "./transport.js";
+
+const GRPC_UNAVAILABLE = 14;
+/** For PERMISSION_DENIED and UNAUTHENTICATED. */
+const HTTP_STATUSES: Readonly<Record<number, number>> = { 7: 403, 16: 401 };
 
 async function open({ url, binding, profile, tls }: Endpoint, exchange: Exchange): Promise<SdkTransport> {
   const protocolVersion = profile === "a2a-1.0" ? "1.0" : "0.3";
@@ -55,6 +59,14 @@ async function* run(transport: SdkTransport, { name, params }: Operation, option
   for await (const event of events) yield sdk.StreamResponse.toJSON(event);
 }
 
+function grpcFailure(cause: unknown): AgentError {
+  const { message, status = 0, reason = "" } = cause as Error & { status?: number; reason?: string };
+  if (status === GRPC_UNAVAILABLE) return new AgentError("unreachable", "The gRPC connection failed.", { cause });
+  // The SDK gives this reason to every error that it does not know.
+  const code = reason === "INTERNAL_ERROR" ? undefined : ERRORS[reason as ErrorReason]?.code;
+  return new AgentError("refused", `The gRPC call failed: ${message}`, { status: HTTP_STATUSES[status], code, cause });
+}
+
 export function sdkTransport(endpoint: Endpoint): Transport {
   const older = endpoint.profile !== "a2a-1.0";
   let channel: Promise<SdkTransport> | undefined;
@@ -72,10 +84,7 @@ export function sdkTransport(endpoint: Endpoint): Transport {
       } catch (cause) {
         signal.throwIfAborted();
         if (cause instanceof AgentError || cause instanceof A2AError) throw cause;
-        const { message } = cause as Error;
-        throw grpc
-          ? new AgentError("refused", `The gRPC call failed: ${message}`, { cause })
-          : invalidAnswer(message, cause);
+        throw grpc ? grpcFailure(cause) : invalidAnswer((cause as Error).message, cause);
       }
     },
   };
