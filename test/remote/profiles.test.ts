@@ -170,3 +170,10 @@ describe("invokeA2AMethod", () => {
     });
   });
 });
+
+test("invoke counts the parts of an older message before it reads them", async () => {
+  const errand = await startErrand({ limits: { parts: 2 } });
+  const message = { parts: Array(3).fill({ kind: "unknown" }) };
+  const response = await errand.api("POST", "/invoke", { agentId: "host", method: "message/send", message });
+  expect((await response.json()).error.message).toContain("limits.parts");
+});

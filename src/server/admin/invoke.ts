@@ -13,6 +13,7 @@ import { A2AError, invalidField } from "../../protocol/errors.js";
 import { fromHomie } from "../../protocol/homie.js";
 import { isObject } from "../../protocol/json.js";
 import { dataOf, textOf } from "../../protocol/parts.js";
+import { refuseLongLists } from "../../protocol/requests.js";
 import { stateName } from "../../protocol/states.js";
 import type { Metadata, SendMessageResponse } from "../../protocol/types.js";
 import { sendRequestFromV03 } from "../../protocol/v03/decode.js";
@@ -31,9 +32,8 @@ const result = z.object({
 const isOlder = (part: unknown): boolean => isObject(part) && ("kind" in part || "type" in part || "file" in part);
 
 /** The params of SendMessage, from a message that is text or in the shape of v1.0, v0.3 or Homie. */
-function sendParams({ message: given, params = {} }: InvokeA2AMethodInput): unknown {
-  const { message: inParams, skill, contextId, taskId, metadata, configuration } = params;
-  const written = given ?? inParams;
+function sendParams(written: unknown, params: Metadata): unknown {
+  const { skill, contextId, taskId, metadata, configuration } = params;
   const own = typeof written === "string" ? { parts: [{ text: written }] } : written;
   if (!isObject(own)) throw invalidField("message", "Expected the text to send, or a message");
   const older = Array.isArray(own.parts) && own.parts.some(isOlder);
@@ -53,8 +53,12 @@ function sendParams({ message: given, params = {} }: InvokeA2AMethodInput): unkn
 async function perform(context: ServerContext, call: Call, input: InvokeA2AMethodInput): Promise<SendMessageResponse> {
   const { method, params = {} } = input;
   const named = { id: params.taskId, ...params };
-  if (method === "message/send" || method === "SendMessage")
-    return OPERATIONS.SendMessage.run(context, call, sendParams(input));
+  if (method === "message/send" || method === "SendMessage") {
+    const message = input.message ?? params.message;
+    // Before an older shape is translated, which walks every part.
+    refuseLongLists({ message }, context.config.limits.parts);
+    return OPERATIONS.SendMessage.run(context, call, sendParams(message, params));
+  }
   if (method === "tasks/get" || method === "GetTask")
     return { task: await OPERATIONS.GetTask.run(context, call, named) };
   if (method === "tasks/cancel" || method === "CancelTask")
