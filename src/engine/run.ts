@@ -199,6 +199,7 @@ export class Run {
     if (!told) this.runtime.log.error({ err: error, taskId: id, agent, skill }, "A skill threw an error");
     const message = told?.message ?? `The skill failed. The server's log has the cause, under task ${id}.`;
     const entry = statusEntry(this.row, told?.reject ? "TASK_STATE_REJECTED" : "TASK_STATE_FAILED", message);
+    if (!told) entry.cause = this.runtime.causeOf(error);
     try {
       entry.metadata = metadataOf(told?.metadata);
     } catch (err) {

@@ -20,6 +20,8 @@ export interface EngineOptions {
   limits: Limits;
   log: Logger;
   hooks: readonly CommitHook[];
+  /** Words an error that is no `SkillError`, to be stored for operators. */
+  causeOf(error: unknown): string;
   handler(agent: string, skill: string): Handler | undefined;
 }
 

@@ -11,6 +11,7 @@ import type { Database } from "../store/database.js";
 import { openDatabase } from "../store/open.js";
 import { Revision } from "../store/revision.js";
 import { Vault } from "../store/vault.js";
+import { createCauseWriter } from "../telemetry/redaction.js";
 import { wireAccess } from "./access.js";
 import { wireAdmin } from "./admin.js";
 import { wireBilling } from "./billing.js";
@@ -50,6 +51,7 @@ function createCore(config: Config, log: Logger, db: Database): Core {
     limits: config.limits,
     log,
     hooks,
+    causeOf: createCauseWriter(config),
     handler: (agent, skill) => findHandler({ registry, dispatcher, services }, agent, skill),
   });
   const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);

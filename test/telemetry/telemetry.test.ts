@@ -34,7 +34,10 @@ test("the log is JSON that names the task and holds no secret", async () => {
   const server = await serveErrand([], { cwd, env: { VENDOR_TOKEN: 'vendor"token-0123456789' } });
   const { id } = await server.send('\n{"level":"forged"}', { skill: "leak" });
   const { stderr } = await server.kill("SIGTERM");
-  const lines = stderr.trim().split("\n").map((line) => JSON.parse(line));
+  const lines = stderr
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   expect(lines.find((line) => line.level === "error")).toMatchObject({
     taskId: id,
     err: { message: '\n{"level":"forged"} [secret] [secret]', cause: { message: "postgres://me:[secret]@db/x" } },
@@ -45,7 +48,8 @@ test("the log is JSON that names the task and holds no secret", async () => {
 test("a caller's trace goes on through steps, child tasks and the run after an answer", async () => {
   const spans = [];
   const collector = createServer(async (request, response) => {
-    for (const { scopeSpans } of (await json(request)).resourceSpans) spans.push(...scopeSpans.flatMap((scope) => scope.spans));
+    for (const { scopeSpans } of (await json(request)).resourceSpans)
+      spans.push(...scopeSpans.flatMap((scope) => scope.spans));
     response.end("{}");
   }).listen(0, "127.0.0.1");
   onTestFinished(() => void collector.close());
@@ -76,4 +80,15 @@ test("a caller's trace goes on through steps, child tasks and the run after an a
   ]);
   expect(new Set(spans.map((span) => span.traceId))).toEqual(new Set([traceId]));
   expect(JSON.stringify(spans)).not.toContain("private words");
+});
+
+test.each([
+  [new Error(`boom ${ADMIN_KEY}`, { cause: "deeper" }), /^Error: boom \[secret\]\n.*Caused by: deeper$/s],
+  [Object.assign(Object.create(null), { password: "x" }), /^\[Object: null prototype\]$/],
+])("an admin sees what a skill threw, and its caller does not (%#)", async (thrown, shown) => {
+  const server = await startErrand({ skills: { bad: () => Promise.reject(thrown) } });
+  const task = await server.send("go", { skill: "bad" });
+  expect(JSON.stringify([task, await server.get(task.id)])).not.toMatch(/boom|prototype/);
+  const { cause } = await (await server.api("GET", `/tasks/${task.id}`)).json();
+  expect(cause).toMatch(shown);
 });
