@@ -2,7 +2,7 @@ import { defined } from "../protocol/json.js";
 import type { AgentInterface } from "../protocol/types.js";
 import { AgentError } from "./agent-error.js";
 import type { Discovery } from "./discover.js";
-import type { ProfileName } from "./profiles.js";
+import type { ProfileName } from "./profile-names.js";
 
 export type Binding = "JSONRPC" | "HTTP+JSON" | "GRPC";
 

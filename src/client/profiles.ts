@@ -4,6 +4,7 @@ import type { GetTaskRequest, ListTasksRequest, SendMessageRequest } from "../pr
 import { eventFromV03, taskFromV03 } from "../protocol/v03/decode.js";
 import { sendRequestToV03 } from "../protocol/v03/encode.js";
 import { AgentError } from "./agent-error.js";
+import type { ProfileName } from "./profile-names.js";
 
 /** What a client asks of an agent, with its params as A2A v1.0 JSON. */
 export type Operation =
@@ -28,9 +29,6 @@ export interface Mapping {
   result(name: Operation["name"], result: unknown): unknown;
   headers?: Record<string, string>;
 }
-
-export const PROFILE_NAMES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"] as const;
-export type ProfileName = (typeof PROFILE_NAMES)[number];
 
 const V1_METHODS = {
   send: "SendMessage",

@@ -1,8 +1,7 @@
 import { z } from "zod";
+import { PROFILE_NAMES } from "../../client/profile-names.js";
 import { duration } from "../../protocol/duration.js";
 import { agentFields } from "../agent-config.js";
-
-const PROFILES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"] as const;
 
 const LONGEST_TIMEOUT_MS = 24 * 60 * 60 * 1000;
 /** Passed on as they stand, these would let one caller name another's task at the remote. */
@@ -31,7 +30,7 @@ export const listingFields = {
   iconUrl: link.optional(),
   url: address.describe("The agent's address, or that of its card"),
   endpoint: address.optional().describe("Its JSON-RPC URL, in place of the one on its card"),
-  profile: z.enum(PROFILES).optional().describe("The default is the one that fits its card"),
+  profile: z.enum(PROFILE_NAMES).optional().describe("The default is the one that fits its card"),
   authentication: z
     .strictObject({
       apiKey: secret.optional(),
@@ -64,7 +63,7 @@ export const remoteAgent = z
   .strictObject({
     kind: z.literal("remote"),
     ...listingFields,
-    profile: z.enum([...PROFILES, "custom"]).optional(),
+    profile: z.enum([...PROFILE_NAMES, "custom"]).optional(),
     mapping: z.string().min(1).optional(),
     payee: z
       .string()

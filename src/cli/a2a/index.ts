@@ -1,9 +1,8 @@
 import { type Command, Option } from "commander";
+import { PROFILE_NAMES } from "../../client/profile-names.js";
 import { addFlag, addJsonFlag } from "../flag.js";
 import { withExamples } from "../output.js";
 import type * as actions from "./actions.js";
-
-const PROFILES = ["a2a-1.0", "google-a2a-0.3", "homie-jsonrpc-1"];
 
 const gather = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -22,7 +21,7 @@ function subcommand(parent: Command, name: keyof typeof actions, description: st
     ERRAND_KEY: new Option("--key <key>", "sent as a bearer token, and as the card's API key"),
     ERRAND_HEADER: new Option("--header <name:value>", "a further header; may be repeated").argParser(gather),
     ERRAND_PROFILE: new Option("--profile <profile>", "how to speak to it (default: as its card says)").choices(
-      PROFILES,
+      PROFILE_NAMES,
     ),
     ERRAND_TIMEOUT: new Option("--timeout <duration>", "for each request (default: 30s)"),
   });

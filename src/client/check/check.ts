@@ -3,7 +3,7 @@ import { type ConnectOptions, headersFor } from "../connect.js";
 import { asksForCredentials } from "../credentials.js";
 import { type Discovery, discover } from "../discover.js";
 import { chooseEndpoint, type Endpoint } from "../endpoint.js";
-import { PROFILE_NAMES } from "../profiles.js";
+import { PROFILE_NAMES } from "../profile-names.js";
 import * as probes from "./probes.js";
 import { type Check, type CheckReport, checkReport, type Finding, fail, gap, pass } from "./report.js";
 
