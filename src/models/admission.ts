@@ -1,7 +1,7 @@
 import type { Database, Transaction } from "../store/database.js";
 import { type ModelCallRow, saveModelCalls, sumCommitted } from "../store/model-calls.js";
 import { DAY_MS, HOUR_MS } from "../store/model-totals.js";
-import { formatUsd, toNano, toUsd } from "./prices.js";
+import { formatUsd, SAMPLE_TOKENS, toNano, toUsd } from "./prices.js";
 import { type QuotaUse, readQuotas } from "./quota.js";
 import type { Target } from "./targets.js";
 import type { Price } from "./types.js";
@@ -17,7 +17,6 @@ const TEMPLATE_TOKENS = 64;
 const MIN_OUTPUT = 16;
 /** Under a budget or a cap every call needs a limit, and all of a large budget is more than any model accepts. */
 const DEFAULT_OUTPUT = 4096;
-const SAMPLE_TOKENS = 1000;
 
 interface Application {
   target: Target;

@@ -31,10 +31,13 @@ export class Attempt {
   finish: FinishPart | undefined;
   readonly #held: StreamPart[] = [];
 
-  constructor(private readonly audience: Audience) {}
+  constructor(
+    private readonly audience: Audience,
+    private readonly onFirstToken: () => void,
+  ) {}
 
-  /** Passes on every part but the last, which it gives. */
-  async run(model: Model, options: CallOptions, signal: AbortSignal, deadlines: Deadlines): Promise<FinishPart> {
+  /** Passes on every part but the last, which it keeps as `finish`. */
+  async run(model: Model, options: CallOptions, signal: AbortSignal, deadlines: Deadlines): Promise<void> {
     signal.throwIfAborted();
     const stop = new AbortController();
     const abort = (): void => stop.abort(signal.reason);
@@ -51,11 +54,12 @@ export class Attempt {
         if (this.firstTokenMs !== undefined) timer.refresh();
         else if (this.outputBytes > 0) {
           this.firstTokenMs = Math.round(performance.now() - started);
+          this.onFirstToken();
           clearTimeout(timer);
           timer = stallAfter(deadlines.idleMs, "no further token came");
         }
       }
-      return this.#end();
+      this.#end();
     } catch (error) {
       const reason = stop.signal.aborted ? stop.signal.reason : error;
       stop.abort();
@@ -78,14 +82,13 @@ export class Attempt {
     }
   }
 
-  #end(): FinishPart {
+  #end(): void {
     const { unified, raw } = this.finish?.finishReason ?? {};
     // Some of the SDK's providers report a stream that just stops as finished, for no reason of the vendor's.
     if (!this.finish || unified === "error" || (unified === "other" && raw === undefined)) {
       throw new Error(`The stream ended ${raw ? `with ${raw}` : "without a finish reason"}.`);
     }
     this.#release();
-    return this.finish;
   }
 
   #release(): void {

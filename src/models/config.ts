@@ -3,7 +3,10 @@ import { duration } from "../protocol/duration.js";
 
 const name = z.string().regex(/^[A-Za-z0-9][\w.-]{0,63}$/, 'Expected a name of letters, digits, "-", "_" and "."');
 const perMillion = z.number().min(0).max(100_000).optional();
-const deadline = duration.refine((ms) => ms > 0 && ms <= 86_400_000, "Expected a duration above zero and up to 1d");
+export const deadline = duration.refine(
+  (ms) => ms > 0 && ms <= 86_400_000,
+  "Expected a duration above zero and up to 1d",
+);
 /** A line break in a header would be refused by `fetch`, with an error that quotes the value. */
 const headerValue = z
   .string()
@@ -37,7 +40,7 @@ const quota = z.strictObject({
 const provider = z
   .strictObject({
     type: z.enum(["openai-compatible", "openai", "anthropic", "google"]),
-    baseUrl: httpUrl.optional(),
+    baseUrl: httpUrl.overwrite((url) => url.replace(/\/+$/, "")).optional(),
     api: z.enum(["responses", "chat"]).optional(),
     apiKey: headerValue.optional(),
     headers: httpHeaders.optional(),

@@ -15,6 +15,8 @@ export interface Fault {
   detail: string;
   /** Whether the same request may succeed a moment later. */
   passing: boolean;
+  /** The HTTP status with which the provider refused it. */
+  status?: number;
   /** How long the provider asked to be left alone. */
   restMs?: number;
   tooLong?: boolean;
@@ -39,7 +41,9 @@ function retryAfter(headers: Record<string, string | undefined>): number | undef
 }
 
 export function faultOf(error: unknown, redact: (text: string) => string): Fault {
-  const { name, message, statusCode, responseHeaders } = isObject(error) ? error : { message: error };
+  const { name, message, code, responseHeaders, ...rest } = isObject(error) ? error : { message: error };
+  // OpenRouter, vLLM and llama.cpp may say 200 first, and then send the real status in an error event.
+  const statusCode = rest.statusCode ?? (typeof code === "number" && code >= 400 && code < 600 ? code : undefined);
   const detail = redact(String(message)).slice(0, DETAIL_CHARACTERS);
   if (error instanceof Stall) return { blame: "provider", summary: detail, detail, passing: false };
   if (SDK_REFUSALS.includes(String(name))) return { blame: "request", summary: detail, detail, passing: false };
@@ -51,7 +55,12 @@ export function faultOf(error: unknown, redact: (text: string) => string): Fault
     return { blame: "provider", summary, detail, passing: true };
   }
 
-  const http = { summary: `HTTP ${statusCode}`, detail: `HTTP ${statusCode}: ${detail}`, passing: false };
+  const http = {
+    status: statusCode,
+    summary: `HTTP ${statusCode}`,
+    detail: `HTTP ${statusCode}: ${detail}`,
+    passing: false,
+  };
   const restMs = retryAfter((responseHeaders ?? {}) as Record<string, string>);
   if (statusCode === 429) return { ...http, blame: "target", passing: true, restMs: restMs ?? DEFAULT_REST_MS };
   if (statusCode === 408 || statusCode >= 500) return { ...http, blame: "provider", passing: true, restMs };

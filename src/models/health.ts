@@ -14,7 +14,7 @@ export class Health {
   failures = 0;
   #failedAt = 0;
   #restUntil = 0;
-  #probing = false;
+  #probe: symbol | undefined;
   readonly #latencies: number[] = [];
 
   constructor(private readonly settings: Pick<RoutingSettings, "breakAfter" | "breakFor">) {}
@@ -29,7 +29,7 @@ export class Health {
   }
 
   get available(): boolean {
-    return this.retryAfterMs === 0 && !(this.#broken && this.#probing);
+    return this.retryAfterMs === 0 && !(this.#broken && this.#probe);
   }
 
   /** From 0 to 1. Failures are forgiven with time, or a provider that lost its place could never win it back. */
@@ -50,12 +50,12 @@ export class Health {
     return this.#broken ? this.#failedAt + this.settings.breakFor : 0;
   }
 
-  /** Call it for each request, and call what it gives when the request is over, however it ended. */
+  /** Call it for each request. Call what it gives at the first token, and when the request is over, however it ended. */
   begin(): () => void {
-    if (!this.#broken) return () => {};
-    this.#probing = true;
+    const request = Symbol();
+    if (this.#broken) this.#probe = request;
     return () => {
-      this.#probing = false;
+      if (this.#probe === request) this.#probe = undefined;
     };
   }
 

@@ -11,6 +11,8 @@ const FILE_BYTES_PER_TOKEN = 128;
 
 /** The length of answer for which a cost is estimated. */
 export const USUAL_OUTPUT = 500;
+/** For finding the price of one token. Few enough to be in the lowest tier of any price. */
+export const SAMPLE_TOKENS = 1000;
 
 /** Money is stored and added in whole billionths of a dollar, where floats would drift. */
 export const toNano = (usd: number): number => Math.round(usd * NANO);

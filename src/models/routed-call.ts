@@ -1,16 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import type { ModelCallRow } from "../store/model-calls.js";
 import { admit } from "./admission.js";
 import { Attempt, type Audience } from "./attempt.js";
 import type { CallLog } from "./call-log.js";
+import { startCallSpan } from "./call-span.js";
 import { type Fault, faultOf, Stall } from "./fault.js";
+import { measure, UNBILLED } from "./meter.js";
 import { ModelError } from "./model-error.js";
-import { tokensInBytes, toNano, toUsd, USUAL_OUTPUT } from "./prices.js";
+import { toNano, toUsd, USUAL_OUTPUT } from "./prices.js";
 import type { RouterParts } from "./router.js";
 import { REASONS, type Standing } from "./strategies.js";
 import type { Route, Target } from "./targets.js";
-import type { CallOptions, FinishPart, RouteReport, Spender, Tokens, TraceEvent } from "./types.js";
+import type { CallOptions, FinishPart, RouteReport, Spender, TraceEvent } from "./types.js";
 import type { PricedModel, Upstream } from "./upstream.js";
 
 /** A call that lasts this long is stored as unfinished, so that a crash leaves a record of it. */
@@ -88,7 +89,7 @@ export class RoutedCall {
       const reason = health.state === "resting" ? "it asked for a rest" : "it has failed too often";
       return this.#skip(target, { reason, retryAfterMs: health.retryAfterMs });
     }
-    const end = health.begin();
+    const endProbe = health.begin();
     try {
       const { options, budget, spender } = this.request;
       const limits = [options.maxOutputTokens, target.maxOutputTokens].filter((limit) => limit !== undefined);
@@ -110,9 +111,9 @@ export class RoutedCall {
         this.#made.push(row);
         return this.parts.calls.save(row);
       };
-      return await this.#ask(candidate, call, verdict.maxOutputTokens, settle);
+      return await this.#ask(candidate, call, verdict.maxOutputTokens, { answering: endProbe, settle });
     } finally {
-      end();
+      endProbe();
     }
   }
 
@@ -120,21 +121,14 @@ export class RoutedCall {
     candidate: Candidate,
     call: ModelCallRow,
     maxOutputTokens: number | undefined,
-    settle: (row: ModelCallRow) => Promise<void>,
+    { answering, settle }: { answering(): void; settle(row: ModelCallRow): Promise<void> },
   ): Promise<FinishPart | Miss> {
-    const { target, upstream, model } = candidate;
+    const { target, upstream, model, price } = candidate;
     const { options, signal, audience } = this.request;
     const { routing, log } = this.parts;
     this.#note(this.#made.length === 0 ? "primary_selected" : "fallback_selected", target);
-    const span = trace.getTracer("errand").startSpan(`chat ${target.model}`, {
-      kind: SpanKind.CLIENT,
-      attributes: {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": call.provider,
-        "gen_ai.request.model": call.model,
-      },
-    });
-    const attempt = new Attempt(audience);
+    const endSpan = startCallSpan(call);
+    const attempt = new Attempt(audience, answering);
     const firstTokenMs = target.provider.firstTokenTimeout ?? routing.firstTokenTimeout;
     let fault: Fault | undefined;
     let outcome: ModelCallRow["outcome"] = "ok";
@@ -144,18 +138,22 @@ export class RoutedCall {
       upstream.health.succeeded(attempt.firstTokenMs ?? Date.now() - call.started);
     } catch (error) {
       outcome = signal.aborted ? "canceled" : "failed";
-      // A provider that was cut off may have read the prompt. One that refused it charges nothing.
-      billed = attempt.accepted || signal.aborted || error instanceof Stall;
       fault = signal.aborted ? undefined : faultOf(error, upstream.redact);
+      // A provider that was cut off may have read the prompt. One that refused it charges nothing.
+      const cutOff = signal.aborted || error instanceof Stall || (attempt.accepted && fault?.status === undefined);
+      billed = cutOff || attempt.outputBytes > 0;
     }
-    const row = { ...call, ...this.#measure(candidate, attempt, billed, outcome), duration: Date.now() - call.started };
+    const { route, candidates, inputTokens } = this.plan;
+    const thrifty = outcome === "ok" && (route.strategy === "cost-optimized" || route.strategy === "auto");
+    const rivals = thrifty ? candidates.map((other) => other.price) : [];
+    const measures = billed ? measure(attempt, { inputTokens, price, rivals }) : UNBILLED;
+    const row = { ...call, ...measures, outcome, duration: Date.now() - call.started };
     if (fault) {
       row.error = JSON.stringify(fault.detail);
       upstream.health.failed(fault);
-      span.setStatus({ code: SpanStatusCode.ERROR, message: fault.summary });
       log.warn({ taskId: call.task, target: target.id, reason: fault.detail }, "A model call failed");
     }
-    span.setAttributes({ "gen_ai.usage.input_tokens": row.input, "gen_ai.usage.output_tokens": row.output }).end();
+    endSpan(row, fault);
     await settle(row);
     if (outcome === "canceled") throw signal.reason;
     return fault
@@ -170,37 +168,6 @@ export class RoutedCall {
     const money = { cost: price ? toNano(price({ input, output: 0 })) : null, saved: 0, held: 0 };
     const times = { started: Date.now(), latency: null, duration: null };
     return { ...who, ...money, ...times, outcome: "unfinished", input, output: 0, estimated: 1, error: null };
-  }
-
-  #measure(
-    { price }: Candidate,
-    attempt: Attempt,
-    billed: boolean,
-    outcome: ModelCallRow["outcome"],
-  ): Partial<ModelCallRow> {
-    if (!billed) return { outcome, input: 0, cost: 0, estimated: 0 };
-    const { inputTokens, outputTokens } = attempt.finish?.usage ?? {};
-    const counted = (tokens: number | undefined): tokens is number =>
-      Number.isSafeInteger(tokens) && Number(tokens) >= 0;
-    const tokens: Tokens = {
-      input: counted(inputTokens?.total) ? inputTokens.total : this.plan.inputTokens,
-      output: counted(outputTokens?.total) ? outputTokens.total : tokensInBytes(attempt.outputBytes),
-      cacheRead: inputTokens?.cacheRead,
-      cacheWrite: inputTokens?.cacheWrite,
-    };
-    const cost = price ? toNano(price(tokens)) : null;
-    const { route, candidates } = this.plan;
-    const thrifty = outcome === "ok" && (route.strategy === "cost-optimized" || route.strategy === "auto");
-    const dearest = thrifty ? Math.max(...candidates.map((other) => toNano(other.price?.(tokens) ?? 0))) : 0;
-    return {
-      outcome,
-      input: tokens.input,
-      output: tokens.output,
-      cost,
-      saved: cost === null ? 0 : Math.max(0, dearest - cost),
-      estimated: Number(!counted(inputTokens?.total) || !counted(outputTokens?.total)),
-      latency: attempt.firstTokenMs ?? null,
-    };
   }
 
   #fallBack({ target, upstream }: Candidate, { blame, summary, passing, tooLong }: Fault, shown: boolean): Miss {

@@ -4,7 +4,7 @@ import type { Database } from "../store/database.js";
 import { CallLog } from "./call-log.js";
 import type { RoutingSettings } from "./config.js";
 import type { HealthState } from "./health.js";
-import { estimateTokens, USUAL_OUTPUT } from "./prices.js";
+import { estimateTokens, SAMPLE_TOKENS, USUAL_OUTPUT } from "./prices.js";
 import { quotaLeft, readQuotas } from "./quota.js";
 import { type Candidate, type ModelRequest, RoutedCall } from "./routed-call.js";
 import { rank } from "./strategies.js";
@@ -14,8 +14,6 @@ import { Upstream } from "./upstream.js";
 
 /** A skill may have left a call running that nothing aborts. */
 const CLOSE_MS = 2000;
-/** Short enough to be in the lowest tier of any price. */
-const SAMPLE_TOKENS = 1000;
 
 export interface ProviderStatus {
   id: string;

@@ -57,6 +57,9 @@ const GROUPS = {
 
 export type Grouping = keyof typeof GROUPS;
 
+/** Callers choose the names where a provider lists no models, so there may be any number. */
+const MAX_MODELS = 100;
+
 /** The dearest first. The id of an hour or a day is its start. */
 export function sumTotals(
   sql: Sql,
@@ -67,7 +70,7 @@ export function sumTotals(
   return sql.all(
     `SELECT ${GROUPS[by]} AS id, ${SUMS.map((name) => `sum(${name}) AS ${name}`).join(", ")} FROM model_totals
      WHERE hour >= ? ${columns.map((name) => `AND ${name} = ?`).join(" ")}
-     GROUP BY 1 ORDER BY sum(cost) DESC, sum(requests) DESC, 1`,
+     GROUP BY 1 ORDER BY sum(cost) DESC, sum(requests) DESC, 1 ${by === "model" ? `LIMIT ${MAX_MODELS}` : ""}`,
     [since, ...columns.map((name) => filter[name] as SqlValue)],
   );
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { callsOf, gate, readApi, route, startProvider, statusText } from "../support/models.js";
+import { callsOf, gate, NO_WAIT, readApi, route, startProvider, statusText } from "../support/models.js";
 import type { Reply, Script } from "../support/provider.js";
 import { replyOf, startErrand } from "../support/server.js";
 
@@ -153,4 +153,24 @@ test("when every try fails, the task says why", async () => {
   const task = await route(server, { model: "first/small" });
   expect(statusText(task)).toBe("No model could answer. first/small: HTTP 500.");
   expect(first.requests).toHaveLength(2);
+});
+
+test("a refusal inside a stream is judged by its code, as one in the status line is", async () => {
+  const refusal = (code: number) => ({ cut: "error", error: { message: "Not this", code } }) as const;
+  const { server, second, health } = await pair([refusal(400), refusal(429)], { routing: { breakAfter: 1 } });
+  const refused = await route(server, BOTH);
+  expect([statusText(refused), second.requests]).toEqual([expect.stringContaining("Not this"), []]);
+  expect(await callsOf(server, refused.id)).toMatchObject([{ outcome: "failed", cost: 0 }]);
+  expect(await health()).toMatchObject({ state: "healthy", failures: 0 });
+  expect(replyOf(await route(server, BOTH))).toBe("From the second.");
+  expect(await health()).toMatchObject({ state: "resting", failures: 0 });
+});
+
+test("a probe that has begun to answer keeps no one out while it writes", async () => {
+  const script = [{ status: 500 }, { text: "A long", stall: true } as const, "From the first."];
+  const { server } = await pair(script, { routing: { breakAfter: 1, breakFor: "0s" } });
+  await route(server, BOTH);
+  const probe = await route(server, BOTH, NO_WAIT);
+  await expect.poll(async () => replyOf(await server.get(probe.id))).toBe("A long");
+  expect(replyOf(await route(server, BOTH))).toBe("From the first.");
 });

@@ -195,3 +195,8 @@ test("the AI SDK is loaded only where there is a provider", async () => {
     /Loaded @/,
   );
 });
+
+test("a vendor's address is known with a slash at its end too", async () => {
+  const providers = { relay: { type: "openai-compatible", baseUrl: "https://openrouter.ai/api/v1/" } } as const;
+  await expect(startErrand({ providers })).rejects.toThrow(/set OPENROUTER_API_KEY/);
+});

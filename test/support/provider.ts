@@ -11,7 +11,7 @@ export interface Reply {
   /** An array gives the chunks; a string is sent word by word. */
   text?: string | string[];
   /** A string as `input` is sent as it stands, so it may be broken JSON. */
-  tools?: { name: string; input?: unknown }[];
+  tools?: { name: string; input?: unknown; id?: string }[];
   /** Refuse with this HTTP status, and `text` as the error's message. */
   status?: number;
   headers?: Record<string, string>;
@@ -20,6 +20,8 @@ export interface Reply {
   rest?: string;
   /** After `text`: drop the connection, end the body with no finish reason, or send an error event. */
   cut?: "reset" | "end" | "error";
+  /** The error of that event. Servers that have already said 200 put the real status in its `code`. */
+  error?: { message: string; code?: number };
   /** The pause before each chunk but the first. */
   gapMs?: number;
   /** By default 10 in and one out for each chunk. `null` reports none. */
@@ -53,9 +55,9 @@ async function play(reply: Reply, { body }: ProviderRequest, index: number, resp
   if (reply.status) return sendJson(reply.status, { error: { message: reply.text ?? "Scripted failure" } });
 
   const chunks = words(reply.text);
-  const calls = reply.tools?.map(({ name, input = {} }, at) => ({
+  const calls = reply.tools?.map(({ name, input = {}, id }, at) => ({
     index: at,
-    id: `call_${index}_${at}`,
+    id: id ?? `call_${index}_${at}`,
     type: "function",
     function: { name, arguments: typeof input === "string" ? input : JSON.stringify(input) },
   }));
@@ -88,7 +90,8 @@ async function play(reply: Reply, { body }: ProviderRequest, index: number, resp
   }
   if (reply.stall) await stall();
   if (reply.cut === "reset") return response.socket?.destroySoon();
-  if (reply.cut) return response.end(reply.cut === "error" ? event({ error: { message: "Overloaded" } }) : "");
+  const { error = { message: "Overloaded" } } = reply;
+  if (reply.cut) return response.end(reply.cut === "error" ? event({ error }) : "");
   for (const content of words(reply.rest)) delta({ content });
   for (const call of calls ?? []) {
     delta({ tool_calls: [{ ...call, function: { ...call.function, arguments: "" } }] });
