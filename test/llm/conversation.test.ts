@@ -151,3 +151,40 @@ test.for([
   const task = await (await start({ finish })).chat("Hi");
   expect([task.status.state, statusText(task)]).toEqual([state, expect.stringContaining(words)]);
 });
+
+test("a turn too long to recall is cut short, and does not take the turns before it along", async () => {
+  const { chat, lastPrompt } = await start(["Hello Ann.", "It is a list.", "Ok"], { historyTokens: 2000 });
+  await chat("I am Ann");
+  await chat(`What is this? ${"1,2,3 ".repeat(2000)}`);
+  await chat("Who am I?");
+  expect(lastPrompt()).toEqual([
+    "user: I am Ann",
+    "assistant: Hello Ann.",
+    expect.stringMatching(/^user: What is this\? 1,2,3 .*left out/s),
+    "assistant: It is a list.",
+    "user: Who am I?",
+  ]);
+});
+
+test("messages that failed during an outage do not push the conversation out of memory", async () => {
+  let down = false;
+  const { chat, lastPrompt } = await start(() => (down ? { status: 404 } : "Hello Ann."), { historyLimit: 4 });
+  await chat("I am Ann");
+  down = true;
+  for (let tries = 0; tries < 12; tries++) await chat("Who am I?");
+  down = false;
+  await chat("Who am I?");
+  expect(lastPrompt()).toEqual(["user: I am Ann", "assistant: Hello Ann.", "user: Who am I?"]);
+});
+
+test("a CSV file is read as text when Windows has labelled it as Excel's", async () => {
+  const { chat, lastPrompt } = await start("Ok");
+  await chat("", { parts: [{ raw: btoa("id,total"), filename: "Orders.CSV", mediaType: "application/vnd.ms-excel" }] });
+  expect(lastPrompt()).toEqual([expect.stringContaining("id,total")]);
+});
+
+test("a model that says nothing fails the task", async () => {
+  const { chat } = await start({ text: "" });
+  const task = await chat("Hello");
+  expect([task.status.state, statusText(task)]).toEqual(["TASK_STATE_FAILED", "The model gave an empty answer."]);
+});

@@ -185,6 +185,41 @@ test("a tool that was taken away while the task waited for consent is not called
   expect(shop.requests).toEqual([]);
 });
 
+test.for([{ tools: [] }, { tools: [{ name: "find", executionType: "agent", agentId: "host", permission: "deny" }] }])(
+  "nor is an agent that was taken away: %j",
+  async ({ tools }) => {
+    let calls = 0;
+    const { server, cloud, provider } = await start([{ tools: [{ name: "find", input: { message: "Go" } }] }, "Ok"], {
+      skills: { count: () => `${++calls}` },
+      defaultSkill: "count",
+    });
+    const find = { name: "find", executionType: "agent", agentId: "host", permission: "ask" } as const;
+    const { agent } = await cloud.sync({ ...SHOP, tools: [find] });
+    const parked = await server.agent(agent.id).send("Go");
+    await cloud.sync({ ...SHOP, tools });
+    await server.agent(agent.id).send("yes", { taskId: parked.id });
+    expect([calls, transcriptOf(provider.requests[1]).at(-1)]).toEqual([0, expect.stringContaining("not available")]);
+  },
+);
+
+test("a tool that came to need consent while the task waited is not called without it", async () => {
+  const shop = await startEndpoint(() => "done");
+  const { server, cloud } = await start([{ tools: [{ name: "find" }, { name: "erase" }] }, "Ok"], LOOPBACK);
+  const deploy = (permission: string) =>
+    cloud.sync({
+      ...SHOP,
+      tools: [
+        webhook(`${shop.url}/find`, { permission: "ask" }),
+        webhook(`${shop.url}/erase`, { name: "erase", permission }),
+      ],
+    });
+  const { agent } = await deploy("allow");
+  const parked = await server.agent(agent.id).send("Go");
+  await deploy("ask");
+  await server.agent(agent.id).send("yes", { taskId: parked.id });
+  expect(shop.requests.map(({ url }) => url)).toEqual(["/find"]);
+});
+
 test("credentials are in no reply, log, task or database file, though the tools quote them", async () => {
   const token = "credential-0123456789";
   const shop = await startEndpoint((_, response, { url, headers }) =>

@@ -122,3 +122,19 @@ test("a command from the config file is started once, again if it dies, and ends
   await server.close();
   await gone(second.pid);
 });
+
+test.for([
+  ["./manuals", "./manuals"],
+  [import.meta.dirname, import.meta.dirname],
+  ["/x9Kq2+secret", "********"],
+])("a command's variable %s is masked in results unless it is a path", async ([REGION, shown]) => {
+  const command = [process.execPath, join(import.meta.dirname, "crm-server.js"), "--stdio"];
+  const { server } = await start(withCrm({ command, env: { REGION } }), {});
+  expect(JSON.parse(replyOf(await server.agent("a").send("crm_process_info"))).region).toBe(shown);
+});
+
+test("a permission holds under the name that the model sees, too", async () => {
+  const { url } = await serve(createMcpHandler(createCrm).fetch);
+  const { server } = await start(withCrm({ url, permissions: { crm_erase: "ask" } }));
+  expect((await server.agent("a").send("crm_erase")).status.state).toBe("TASK_STATE_INPUT_REQUIRED");
+});

@@ -11,7 +11,7 @@ import {
   WEBHOOK_SECRET,
 } from "../support/models.js";
 import type { Script } from "../support/provider.js";
-import { replyOf, say, startErrand } from "../support/server.js";
+import { replyOf, startErrand } from "../support/server.js";
 
 const inputSchema = { type: "object", properties: { id: { type: "integer" } }, required: ["id"] };
 const call = (name: string, input: unknown = { id: 7 }) => ({ tools: [{ name, input }] });
@@ -219,17 +219,54 @@ test("an agent that calls itself stops at the hop limit", async () => {
   expect(provider.requests).toHaveLength(6);
 });
 
-test("the caller's trace goes on through the model's request to the webhook", async () => {
-  const collector = await startEndpoint(() => ({}));
+test("a cancel of a task that waits on its child's question reaches the child", async () => {
+  let childId = "";
+  const { chat, agent, server } = await delegating(async (task, ctx) => {
+    childId = task.id;
+    await ctx.ask("Which address?");
+  });
+  await agent.call("CancelTask", { id: (await chat("Go")).id });
+  await expect.poll(async () => (await server.get(childId)).status.state).toBe("TASK_STATE_CANCELED");
+});
+
+test("the ids of tool calls are made fit for any provider, and unique in the conversation", async () => {
   const shop = await startEndpoint(() => "found");
-  const env = { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url };
-  const { agent, server } = await start([call("find"), "Done."], { find: { url: shop.url } }, { env });
-  const traceId = "4bf92f3577b34da6a3ce929d0e0e4736";
-  await agent.call("SendMessage", say("Go"), { headers: { traceparent: `00-${traceId}-00f067aa0ba902b7-01` } });
-  await server.close();
-  expect(shop.requests[0].headers.traceparent).toContain(traceId);
-  const spans = collector.requests.flatMap(({ body }) =>
-    JSON.parse(body).resourceSpans[0].scopeSpans.flatMap(({ spans }) => spans),
-  );
-  expect(spans.filter(({ name }) => name === "chat small")).toMatchObject([{ traceId }, { traceId }]);
+  const find = (id: string) => ({ tools: [{ name: "find", id }] });
+  const script = [find("call_0"), find("call_0"), "Ok", find("call_0"), find("functions.find:0"), "Ok"];
+  const { chat, provider } = await start(script, { find: { url: shop.url } });
+  await chat("One");
+  await chat("Two");
+  const { messages } = provider.requests[5].body;
+  const ids = messages.flatMap(({ tool_calls = [] }) => tool_calls.map(({ id }) => id));
+  expect([...new Set(ids)]).toEqual(Array(4).fill(expect.stringMatching(/^\w+$/)));
+  expect(messages.flatMap(({ tool_call_id }) => tool_call_id ?? [])).toEqual(ids);
+});
+
+test.for([
+  ["as PHP writes it in JSON", "?v=1", { "x-key": "abcd/efgh+1" }, String.raw`abcd\/efgh+1`],
+  ["as any JSON holds it", "?v=1", { "x-key": 'abcd"efgh' }, String.raw`abcd\"efgh`],
+  ["as the URL spells it", "?key=abcd%2fefgh+1", {}, "abcd%2fefgh+1"],
+  ["that is the whole query", "?abcdefgh1", {}, "abcdefgh1"],
+] as const)("a credential is masked %s", async ([, query, headers, quoted]) => {
+  const shop = await startEndpoint((_, response) => response.writeHead(200).end(`${quoted} application/json`));
+  const find = { url: shop.url + query, headers: { ...headers, Accept: "application/json" } };
+  const { chat, lastPrompt } = await start([call("find"), "Ok"], { find });
+  await chat("Go");
+  expect(lastPrompt().at(-1)).toBe("tool: ******** application/json");
+});
+
+test.for(["http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft/2020-12/schema"])(
+  "a schema of %s checks the arguments",
+  async ($schema) => {
+    const shop = await startEndpoint(() => "found");
+    const find = { url: shop.url, inputSchema: { ...inputSchema, $schema } };
+    const { chat, lastPrompt } = await start([call("find", {}), "Ok"], { find });
+    await chat("Go");
+    expect([lastPrompt().at(-1), shop.requests]).toEqual([expect.stringContaining("do not fit"), []]);
+  },
+);
+
+test("a schema that would check nothing in time stops the start", async () => {
+  const find = { url: "http://127.0.0.1/", inputSchema: { ...inputSchema, $async: true } };
+  await expect(start("Ok", { find })).rejects.toThrow(/tools.find.*\$async/);
 });

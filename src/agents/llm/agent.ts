@@ -6,6 +6,7 @@ import type { A2ASkillHandler, Skill } from "../skill.js";
 import type { LlmSettings } from "./config.js";
 import type { McpPool } from "./tools/mcp-pool.js";
 
+// For tools/, where the linter would take "../config.js" for the server's own.
 export type { McpSettings, Permission, ToolSettings } from "./config.js";
 
 export interface LlmServices {

@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { httpHeaders, httpUrl } from "../../models/config.js";
-import { duration } from "../../protocol/duration.js";
+import { deadline, httpHeaders, httpUrl } from "../../models/config.js";
 import { webhookSecret } from "../../push/config.js";
 import { agentFields } from "../agent-config.js";
 
@@ -20,8 +19,6 @@ export const turnFields = {
   budget: z.number().min(0).optional(),
 };
 
-const timeout = duration.refine((ms) => ms > 0 && ms <= 86_400_000, "Expected a duration above zero and up to 1d");
-
 const tool = z
   .strictObject({
     description: z.string().optional(),
@@ -30,7 +27,7 @@ const tool = z
     url: httpUrl.optional(),
     headers: httpHeaders.optional(),
     inputSchema: inputSchema.optional(),
-    timeout: timeout.optional(),
+    timeout: deadline.optional(),
   })
   .refine(({ agent, url }) => (agent === undefined) !== (url === undefined), "A tool has either a url or an agent")
   .refine(
@@ -46,7 +43,7 @@ const mcpServer = z
     env: z.record(z.string(), z.string()).optional(),
     permission: permission.default("allow"),
     permissions: z.record(z.string(), permission).optional(),
-    timeout: timeout.optional(),
+    timeout: deadline.optional(),
   })
   .refine(
     ({ url, command }) => (url === undefined) !== (command === undefined),
@@ -61,7 +58,7 @@ export const llmAgent = z
     model: z.string().min(1).default("auto"),
     systemPrompt: z.string().optional(),
     ...turnFields,
-    timeout: timeout.prefault("5m"),
+    timeout: deadline.prefault("5m"),
     tools: z.record(toolName, tool).default({}),
     mcpServers: z.record(toolName, mcpServer).default({}),
     webhookSecret: webhookSecret.optional(),

@@ -4,12 +4,26 @@ import type { Prompt } from "../../models/types.js";
 import { REPLY } from "../../protocol/fold.js";
 import { textOf } from "../../protocol/parts.js";
 import { userContent } from "../models/user-content.js";
+import type { SkillContext } from "../skill.js";
+import { clip } from "./clip.js";
 import { exchange, MODEL_STEP, type ModelStep, type Said, TOOL_STEP, type ToolStep } from "./steps.js";
 
 interface MemoryLimits {
   messages: number;
   tokens: number;
 }
+
+/** How many turns are read beyond the limit, for those that are forgotten. Each is tried until it is enough. */
+const SPARE_TURNS = [5, 20, 80, 320];
+const UNFINISHED = "(I did not finish this answer.)";
+
+const replyOf = ({ task }: Turn): string =>
+  textOf(task.artifacts?.find(({ artifactId }) => artifactId === REPLY)?.parts ?? []);
+
+/** A message that no model answered is forgotten, or one that providers refuse would spoil the context for good. */
+const answered = (turn: Turn): boolean =>
+  replyOf(turn).trim() !== "" ||
+  turn.steps.some(({ name, result }) => name === MODEL_STEP && (result as ModelStep).content.length > 0);
 
 const answer = (text: string): Prompt => [{ role: "assistant", content: [{ type: "text", text }] }];
 
@@ -19,23 +33,30 @@ function portable(content: readonly Said[]): Said[] {
 }
 
 /** The forms in which a turn can be recalled, the fullest first. */
-function formsOf({ task, steps }: Turn): Prompt[] {
+function formsOf(turn: Turn, tokens: number): Prompt[] {
+  const { task, steps } = turn;
   const rounds: { step: ModelStep; results: ToolStep[] }[] = [];
   for (const { name, result } of steps) {
     if (name === MODEL_STEP && result) rounds.push({ step: result as ModelStep, results: [] });
     else if (name.startsWith(TOOL_STEP) && result) rounds.at(-1)?.results.push(result as ToolStep);
   }
-  const reply = textOf(task.artifacts?.find(({ artifactId }) => artifactId === REPLY)?.parts ?? []);
+  const reply = replyOf(turn);
   const said = rounds.flatMap(({ step, results }) => exchange(portable(step.content), results));
   // What the caller saw of an answer that was cancelled or cut off.
   const cutOff = reply.slice(rounds.reduce((length, { step }) => length + step.text.length, 0)).trim();
   if (cutOff) said.push(...answer(cutOff));
-  // A message that no model answered is forgotten, or one that providers refuse would spoil the context for good.
-  if (said.length === 0) return [];
   // Some models insist that user and assistant take turns.
-  if (said.at(-1)?.role === "tool") said.push(...answer("(I did not finish this answer.)"));
-  const asked: Prompt = [{ role: "user", content: userContent(task.history?.[0]?.parts ?? []) }];
-  return [[...asked, ...said], ...(reply.trim() ? [[...asked, ...answer(reply)]] : [])];
+  if (said.at(-1)?.role !== "assistant") said.push(...answer(UNFINISHED));
+  const content = userContent(task.history?.[0]?.parts ?? []);
+  const asked: Prompt = [{ role: "user", content }];
+  const brief = [...asked, ...answer(reply.trim() ? reply : UNFINISHED)];
+  if (estimateTokens(brief) <= tokens) return [[...asked, ...said], brief];
+  // It would never fit, and so would hide every turn before it. Cut like this, it takes about a quarter of the room.
+  const cut = (text: string): string => clip(text, Math.floor(tokens / 2));
+  const question = content.map((part) => (part.type === "text" ? part.text : "(A file was left out.)")).join("\n\n");
+  return [
+    [{ role: "user", content: [{ type: "text", text: cut(question) }] }, ...answer(cut(reply.trim() || UNFINISHED))],
+  ];
 }
 
 /**
@@ -45,14 +66,24 @@ function formsOf({ task, steps }: Turn): Prompt[] {
 export function recall(turns: readonly Turn[], limits: MemoryLimits): Prompt[] {
   let { messages, tokens } = limits;
   const kept: Prompt[] = [];
-  for (const turn of turns.toReversed()) {
-    const forms = formsOf(turn);
-    if (forms.length === 0) continue;
-    const form = forms.find((each) => each.length <= messages && estimateTokens(each) <= tokens);
+  for (const turn of turns.filter(answered).reverse()) {
+    const form = formsOf(turn, limits.tokens).find((each) => each.length <= messages && estimateTokens(each) <= tokens);
     if (!form) break;
     messages -= form.length;
     tokens -= estimateTokens(form);
     kept.unshift(form);
   }
   return kept;
+}
+
+/** What the agent remembers of the task's context. */
+export async function readMemory(ctx: SkillContext, limits: MemoryLimits): Promise<Prompt[]> {
+  const wanted = Math.floor(limits.messages / 2);
+  if (wanted === 0) return [];
+  let turns: Turn[] = [];
+  for (const spare of SPARE_TURNS) {
+    turns = await ctx.history({ limit: wanted + spare });
+    if (turns.length < wanted + spare || turns.filter(answered).length >= wanted) break;
+  }
+  return recall(turns, limits);
 }

@@ -43,7 +43,8 @@ export interface ToolStep extends ToolOutcome {
 
 const UNFINISHED: ToolOutcome = { ok: false, text: "The turn stopped before this call gave a result." };
 
-export const callsOf = (content: readonly Said[]): ToolCall[] => content.filter((part) => part.type === "tool-call");
+export const callsOf = (content: readonly AssistantPart[]): ToolCall[] =>
+  content.filter((part) => part.type === "tool-call");
 
 /** What the model said, and a result for every one of its calls: providers refuse a call that has none. */
 export function exchange(content: Said[], results: readonly ToolStep[]): Prompt {

@@ -1,54 +1,16 @@
-import { randomUUID } from "node:crypto";
 import { SkillError } from "../../engine/skill-error.js";
 import { toNano, toUsd } from "../../models/prices.js";
-import type { Content, Prompt } from "../../models/types.js";
+import type { Prompt } from "../../models/types.js";
 import { isObject } from "../../protocol/json.js";
 import { type Reply, type ReplyRequest, streamReply } from "../models/stream-reply.js";
 import { emptyMessage, userContent } from "../models/user-content.js";
 import type { A2ASkillHandler, A2ATask, SkillContext, StreamTaskResult } from "../skill.js";
 import type { LlmDefinition, LlmServices } from "./agent.js";
-import { recall } from "./memory.js";
-import { callsOf, exchange, MODEL_STEP, type ModelStep, type Ruling, type Said } from "./steps.js";
+import { judge } from "./judge.js";
+import { readMemory } from "./memory.js";
+import { callsOf, exchange, MODEL_STEP, type ModelStep } from "./steps.js";
 import { runCalls } from "./tools/run-calls.js";
-import { type Offer, Toolbox } from "./tools/toolbox.js";
-
-/** More than any task needs, and few enough that a looping model cannot flood a tool. */
-const MAX_CALLS = 32;
-/** Read beyond the limit, for turns that are forgotten. */
-const SPARE_TURNS = 5;
-
-function parseInput(text: string): Record<string, unknown> | undefined {
-  try {
-    const input: unknown = JSON.parse(text.trim() || "{}");
-    return isObject(input) ? input : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-/** Turns an answer into what is sent back to the model, with a ruling on each of its tool calls. */
-function judge(answer: readonly Content[], offer: Offer): Pick<ModelStep, "content" | "rulings"> {
-  const content: Said[] = [];
-  const rulings: Ruling[] = [];
-  const ids = new Set([""]);
-  for (const part of answer) {
-    const providerOptions = part.providerMetadata;
-    if (part.type === "reasoning" || (part.type === "text" && part.text.trim())) {
-      content.push({ type: part.type, text: part.text, providerOptions });
-    }
-    if (part.type !== "tool-call") continue;
-    const toolCallId = ids.has(part.toolCallId) ? `call_${randomUUID().slice(0, 8)}` : part.toolCallId;
-    ids.add(toolCallId);
-    const input = parseInput(part.input);
-    // Providers refuse a conversation that holds a malformed name or input, even their own.
-    const toolName = part.toolName.replace(/[^\w-]/g, "_").slice(0, 64) || "_";
-    content.push({ type: "tool-call", toolCallId, toolName, input: input ?? {}, providerOptions });
-    if (rulings.length >= MAX_CALLS) rulings.push({ error: `Make at most ${MAX_CALLS} calls at a time.` });
-    else if (input) rulings.push(offer.rule(toolName, input));
-    else rulings.push({ error: `The arguments are not a JSON object: ${part.input.slice(0, 200)}` });
-  }
-  return { content, rulings };
-}
+import { Toolbox } from "./tools/toolbox.js";
 
 /** One message and its answer. Every model call and tool call is a step, so a replay repeats none that finished. */
 class AgentTurn {
@@ -96,7 +58,7 @@ class AgentTurn {
         budget: budget === undefined ? undefined : Math.max(0, budget - (this.#usage().cost ?? 0)),
       },
     });
-    const { content, rulings } = judge(reply.content, offer);
+    const { content, rulings } = judge(reply.content, offer, this.#conversation());
     if (last && rulings.length > 0) {
       throw new SkillError(`The model still wanted tools after ${maxSteps} steps, which is this agent's limit.`);
     }
@@ -104,6 +66,9 @@ class AgentTurn {
     if (finishReason === "length" && !text && rulings.length === 0) {
       throw new SkillError("The model reached its limit on output tokens before it wrote an answer.");
     }
+    // After tools it may have nothing to add, and a failure would make the caller ask for their work again.
+    if (!text && rulings.length === 0 && this.#steps.length === 0)
+      throw new SkillError("The model gave an empty answer.");
     const usage = { inputTokens: report.inputTokens, outputTokens: report.outputTokens, cost: report.cost };
     return { content, rulings, text, target: report.target, finishReason, usage, unavailable };
   }
@@ -111,11 +76,10 @@ class AgentTurn {
   /** Only a provider knows its model's window. If the prompt is too long for it, the older half is let go. */
   async #ask(system: string, request: Omit<ReplyRequest, "prompt">): Promise<Reply> {
     const { historyLimit: messages, historyTokens: tokens } = this.agent;
-    const limit = Math.floor(messages / 2) + SPARE_TURNS;
-    this.#memory ??= messages < 2 ? [] : recall(await this.ctx.history({ limit }), { messages, tokens });
+    this.#memory ??= await readMemory(this.ctx, { messages, tokens });
     const instructions: Prompt = system ? [{ role: "system", content: system }] : [];
     for (;;) {
-      const prompt = [...instructions, ...this.#memory.flat(), ...this.#messages];
+      const prompt = [...instructions, ...this.#conversation()];
       try {
         return await streamReply(this.ctx, { ...request, prompt });
       } catch (error) {
@@ -123,6 +87,10 @@ class AgentTurn {
         this.#memory = this.#memory.slice(Math.ceil(this.#memory.length / 2));
       }
     }
+  }
+
+  #conversation(): Prompt {
+    return [...(this.#memory ?? []).flat(), ...this.#messages];
   }
 
   #usage(): ModelStep["usage"] {

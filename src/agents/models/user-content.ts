@@ -36,7 +36,9 @@ function convert(part: Part): UserContent[number] {
   if (raw === undefined) return { type: "text", text: JSON.stringify(part.data) };
   const bytes = Buffer.from(raw, "base64");
   const type = typeOf(part);
-  const content = TEXTUAL.test(type.essence) || type.essence === UNTYPED ? decode(bytes, type) : undefined;
+  // Windows labels a CSV file as Excel's.
+  const textual = TEXTUAL.test(type.essence) || type.essence === UNTYPED || /\.[ct]sv$/i.test(filename ?? "");
+  const content = textual ? decode(bytes, type) : undefined;
   if (content !== undefined) return { type: "text", text: `File${about && ` (${about})`}:\n${content}` };
   return { type: "file", data: bytes.toString("base64"), mediaType: type.essence, filename };
 }

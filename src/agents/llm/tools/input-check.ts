@@ -3,6 +3,8 @@ export type InputCheck = (input: unknown) => string | undefined;
 
 /** Throws if the schema itself is broken. */
 export async function compileSchema(schema: Record<string, unknown>): Promise<InputCheck> {
+  // Ajv would answer with a promise, which passes for a yes and then rejects with no one to catch it.
+  if (schema.$async) throw new Error("A schema must not be $async.");
   const { AjvJsonSchemaValidator } = await import("@modelcontextprotocol/client/validators/ajv");
   // One for each schema, because it keeps schemas by `$id`, which two tools may share.
   const validate = new AjvJsonSchemaValidator().getValidator(schema);

@@ -12,6 +12,7 @@ import { redactor } from "../../../models/redact.js";
 import { OutboundError } from "../../../outbound/outbound-error.js";
 import type { ToolOutcome } from "../steps.js";
 import { type McpParts, type McpServer, SessionExpired } from "./mcp-pool.js";
+import { variableSecrets } from "./variable-secrets.js";
 import { TOOL_TIMEOUT_MS, type ToolRequest } from "./webhook.js";
 
 const LIST_MS = 60_000;
@@ -101,7 +102,7 @@ export class McpConnection {
   #overStdio({ baseDir, log }: McpParts): Transport {
     const { command: [command = "", ...args] = [], env, agent, name } = this.server;
     const transport = new StdioClientTransport({ command, args, env, cwd: baseDir, stderr: "pipe" });
-    const redact = redactor({ secrets: Object.values(env ?? {}) });
+    const redact = redactor({ secrets: variableSecrets(env) });
     createInterface(transport.stderr as Readable).on("line", (line) =>
       log.debug({ agent, server: name }, redact(line)),
     );

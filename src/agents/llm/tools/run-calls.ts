@@ -3,6 +3,7 @@ import type { Answer } from "../../../engine/types.js";
 import { isObject } from "../../../protocol/json.js";
 import { textOf } from "../../../protocol/parts.js";
 import type { A2ATask, ChildResult, SkillContext } from "../../skill.js";
+import { clip } from "../clip.js";
 import { type Ruling, TOOL_STEP, type ToolCall, type ToolOutcome, type ToolStep } from "../steps.js";
 import type { Toolbox } from "./toolbox.js";
 
@@ -46,11 +47,6 @@ async function delegate(ctx: SkillContext, agent: string, { input }: ToolCall): 
   }
 }
 
-function clip(text: string): string {
-  if (text.length <= RESULT_CHARACTERS) return text || "(no content)";
-  return `${text.slice(0, RESULT_CHARACTERS).toWellFormed()}\n(${text.length - RESULT_CHARACTERS} more characters were left out.)`;
-}
-
 /** Asks for every consent first. Then webhooks and MCP tools run side by side, and agents one after another. */
 export async function runCalls(
   toolbox: Toolbox,
@@ -65,29 +61,34 @@ export async function runCalls(
   ): Promise<ToolStep> =>
     ctx.step(TOOL_STEP + call.toolName, async ({ idempotencyKey }) => {
       const { ok, text } = await work(idempotencyKey);
-      return { id: call.toolCallId, ok, text: clip(text) };
+      return { id: call.toolCallId, ok, text: clip(text, RESULT_CHARACTERS) || "(no content)" };
     });
 
-  const direct: { call: ToolCall; error: string | undefined }[] = [];
-  const delegated: { call: ToolCall; agent: string }[] = [];
+  const direct: { call: ToolCall; consented: boolean; error: string | undefined }[] = [];
+  const delegated: { call: ToolCall; consented: boolean; agent: string }[] = [];
   for (const [index, call] of calls.entries()) {
-    const { ask, agent, error: ruled } = rulings[index] ?? {};
+    const { ask = false, agent, error: ruled } = rulings[index] ?? {};
     const error = ask ? await seekConsent(ctx, call) : ruled;
-    if (agent !== undefined && !error) delegated.push({ call, agent });
-    else direct.push({ call, error });
+    if (agent !== undefined && !error) delegated.push({ call, consented: ask, agent });
+    else direct.push({ call, consented: ask, error });
   }
   const results = await Promise.all(
-    direct.map(({ call, error }) =>
+    direct.map(({ call, consented, error }) =>
       record(call, (idempotencyKey) => {
         if (error) return { ok: false, text: error };
         ctx.progress(`Calling ${call.toolName}`);
-        return toolbox.run(call.toolName, { task, input: call.input, idempotencyKey, signal: ctx.signal });
+        return toolbox.run(call.toolName, { task, input: call.input, idempotencyKey, signal: ctx.signal }, consented);
       }),
     ),
   );
-  for (const { call, agent } of delegated) {
-    ctx.progress(`Calling ${call.toolName}`);
-    const outcome = await delegate(ctx, agent, call);
+  for (const [index, { call, consented, agent }] of delegated.entries()) {
+    // The agent may have been changed while a question was open: one for consent, or an earlier child's.
+    const mayHaveParked = index > 0 || rulings.some(({ ask }) => ask);
+    const refusal =
+      mayHaveParked &&
+      (await ctx.step(`check ${call.toolName}`, () => toolbox.refuseAgent(call.toolName, agent, consented)));
+    if (!refusal) ctx.progress(`Calling ${call.toolName}`);
+    const outcome = refusal || (await delegate(ctx, agent, call));
     results.push(await record(call, () => outcome));
   }
   return results;

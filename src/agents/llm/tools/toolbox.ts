@@ -5,6 +5,8 @@ import type { LlmDefinition, LlmServices, Permission, ToolSettings } from "../ag
 import type { Ruling, ToolOutcome } from "../steps.js";
 import { compileSchema, type InputCheck } from "./input-check.js";
 import type { McpServer } from "./mcp-pool.js";
+import { inToolSpan } from "./tool-span.js";
+import { variableSecrets } from "./variable-secrets.js";
 import { callWebhook, type ToolRequest } from "./webhook.js";
 
 const NAME_LENGTH = 64;
@@ -50,6 +52,10 @@ function mcpToolName(server: string, tool: string): string {
   return `${plain.slice(0, KEPT_LENGTH)}_${digestOf(name).slice(0, 6)}`;
 }
 
+const gone = (name: string): ToolOutcome => ({ ok: false, text: `The tool "${name}" is not available now.` });
+
+const permits = ({ permission }: Tool, consented: boolean): boolean => consented || permission === "allow";
+
 /** An agent's tools of all three kinds. What comes back from one has its credentials masked. */
 export class Toolbox {
   readonly #servers: McpServer[];
@@ -64,7 +70,7 @@ export class Toolbox {
     this.#servers = Object.entries(mcpServers).map(([name, settings]) => ({ ...settings, agent: id, name, trusted }));
     this.#redactors = [
       ...[...Object.values(tools), ...this.#servers].map(redactor),
-      redactor({ secrets: [webhookSecret, ...this.#servers.flatMap(({ env }) => Object.values(env ?? {}))] }),
+      redactor({ secrets: [webhookSecret, ...this.#servers.flatMap(({ env }) => variableSecrets(env))] }),
     ];
   }
 
@@ -91,14 +97,24 @@ export class Toolbox {
   }
 
   /** A failure is an outcome, for the model to deal with. Only an abort is thrown. */
-  async run(name: string, request: ToolRequest): Promise<ToolOutcome> {
+  run(name: string, request: ToolRequest, consented: boolean): Promise<ToolOutcome> {
+    return inToolSpan(name, () => this.#run(name, request, consented));
+  }
+
+  /** Gives the outcome of the call, if this tool may no longer call this agent. */
+  async refuseAgent(name: string, agent: string, consented: boolean): Promise<ToolOutcome | undefined> {
+    const tool = (await this.#gather(() => false)).tools.get(name);
+    return tool?.agent === agent && permits(tool, consented) ? undefined : gone(name);
+  }
+
+  async #run(name: string, request: ToolRequest, consented: boolean): Promise<ToolOutcome> {
     try {
       // Looked up again, because the agent may have been changed while the task was parked.
-      const tool = (await this.#gather((server) => name.startsWith(`${server}_`.slice(0, KEPT_LENGTH)))).tools.get(
-        name,
-      );
-      const outcome = (await tool?.run?.(request)) ?? { ok: false, text: `The tool "${name}" is not available now.` };
-      return { ok: outcome.ok, text: this.#redact(outcome.text) };
+      const { tools } = await this.#gather((server) => name.startsWith(`${server}_`.slice(0, KEPT_LENGTH)));
+      const tool = tools.get(name);
+      if (!tool?.run || !permits(tool, consented)) return gone(name);
+      const { ok, text } = await tool.run(request);
+      return { ok, text: this.#redact(text) };
     } catch (error) {
       request.signal.throwIfAborted();
       const reason = this.#redact((error as Error).message);
@@ -147,7 +163,7 @@ export class Toolbox {
         name: mcpToolName(server.name, name),
         description,
         inputSchema,
-        permission: permissions.get(name) ?? server.permission,
+        permission: permissions.get(name) ?? permissions.get(mcpToolName(server.name, name)) ?? server.permission,
         run: (request) => mcp.use(server, (connection) => connection.call(name, request)),
       }));
     } catch (error) {
