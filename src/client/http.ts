@@ -48,7 +48,12 @@ function explain(error: unknown, signal: AbortSignal | undefined): unknown {
   return new AgentError("unreachable", `The connection failed${code ? ` (${code})` : ""}.`, { cause: error });
 }
 
-async function* bounded(response: Response, options: HttpOptions, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
+/** The body, which fails once it passes a limit. */
+export async function* bounded(
+  response: Response,
+  options: HttpOptions,
+  signal?: AbortSignal,
+): AsyncGenerator<Uint8Array> {
   const { maxBytes = DEFAULT_LIMITS.bodyBytes, maxStreamBytes = DEFAULT_LIMITS.outputBytes } = options;
   const streams = isEventStream(response);
   const tooLarge = (what: string, limit: number): AgentError =>

@@ -1,3 +1,4 @@
+import { generatePrivateKey } from "viem/accounts";
 import { expect, test } from "vitest";
 import { freePort } from "../support/postgres.js";
 import { officialAgent, outputOf, type ScriptedCall, scriptedAgent, taskIn } from "../support/remote.js";
@@ -94,6 +95,15 @@ test.each<[string, (call: ScriptedCall) => unknown]>([
 ])("a remote that %s runs into the listing's timeout", async (_name, answer) => {
   const { far } = await listed(answer, STREAMS, { timeout: "1s" });
   expect((await far.send("hi")).status.message.parts[0].text).toContain("did not answer within 1000 ms");
+});
+
+test("an endless demand for payment is cut off as any other answer is", async () => {
+  const assets = [{ network: "eip155:84532", address: `0x${"1".repeat(40)}`, decimals: 6 }];
+  const wallet = { privateKey: generatePrivateKey(), dailyCap: "1", assets };
+  const answer = (call: ScriptedCall) =>
+    flood({ ...call, response: call.response.writeHead(402) }, "", " ".repeat(50_000));
+  const { far } = await listed(answer, {}, { timeout: "10s" }, { wallet });
+  expect((await far.send("hi")).status.message.parts[0].text).toContain("larger than the limit of 200000");
 });
 
 test("a task that never ends runs into the task timeout, and is canceled at the remote", async () => {

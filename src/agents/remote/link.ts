@@ -5,7 +5,7 @@ import type { CheckReport } from "../../client/check/report.js";
 import { type Credentials, credentialHeaders } from "../../client/credentials.js";
 import { discover } from "../../client/discover.js";
 import { type Binding, chooseEndpoint, type Endpoint } from "../../client/endpoint.js";
-import { DEFAULT_TIMEOUT_MS, type Fetch } from "../../client/http.js";
+import { bounded, DEFAULT_TIMEOUT_MS, type Fetch } from "../../client/http.js";
 import type { Mapping } from "../../client/profiles.js";
 import type { Outbound } from "../../outbound/outbound.js";
 import type { Limits } from "../../protocol/limits.js";
@@ -37,8 +37,17 @@ export class Link {
     const vouched = trusted ? [listing.url, listing.endpoint].map(originOf) : [];
     // The client keeps the time and counts the bytes.
     const unlimited = { timeoutMs: 0, maxBytes: Number.POSITIVE_INFINITY };
-    this.fetch = (url, init) =>
-      outbound.fetch(url, { ...init, ...unlimited, trusted: vouched.includes(new URL(url).origin) });
+    const terms = { maxBytes: limits.bodyBytes, maxStreamBytes: limits.bodyBytes };
+    this.fetch = async (url, init) => {
+      const response = await outbound.fetch(url, {
+        ...init,
+        ...unlimited,
+        trusted: vouched.includes(new URL(url).origin),
+      });
+      const { status, headers } = response;
+      // The payer reads this one, before the client sees it.
+      return status === 402 ? new Response(bounded(response, terms, init.signal), { status, headers }) : response;
+    };
     this.#listing = listing;
     this.#credentials = listing.sealed ? vault.open(listing.sealed) : {};
     this.#options = {
