@@ -9,7 +9,7 @@ interface Credentials {
 }
 
 /** Their values are no secret, and turn up in answers. */
-const PUBLIC_HEADERS = /^(accept(-\w+)?|content-type|user-agent)$/i;
+const PUBLIC_HEADERS = /^(accept|content-type|user-agent)$/i;
 
 /** Each value as the URL spells it and as a server reads it. A name with no value is one too. */
 function queryValues(url: string): string[] {

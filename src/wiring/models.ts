@@ -1,9 +1,10 @@
 import { modelSkills } from "../agents/models/built-in.js";
-import { routedModel } from "../agents/models/routed-model.js";
 import { newId } from "../engine/ids.js";
+import { SkillError } from "../engine/skill-error.js";
 import type { Router } from "../models/router.js";
 import { Targets } from "../models/targets.js";
 import type { Usage } from "../models/usage.js";
+import { NO_PROVIDER } from "../models/vendors.js";
 import { deleteModelCalls } from "../store/model-calls.js";
 import type { Host } from "./host.js";
 
@@ -19,7 +20,9 @@ export async function wireModels(host: Host): Promise<void> {
     ));
   const usage = async (): Promise<Usage> => new (await import("../models/usage.js")).Usage(db);
 
+  const { routedModel } = hasProvider ? await import("../agents/models/routed-model.js") : {};
   host.services.model = ({ id, agent, caller }, { signal }, name = "auto") => {
+    if (!routedModel) throw Object.assign(new SkillError(NO_PROVIDER), { code: "no-model" });
     const cap = (): number | undefined => access.keys.find(caller.id)?.spendingCap ?? undefined;
     return routedModel(router, name, { task: id, agent, owner: caller.id, cap }, signal);
   };

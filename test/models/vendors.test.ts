@@ -180,9 +180,10 @@ test.for([
   await expect(startErrand(options)).rejects.toThrow(message);
 });
 
-test("the AI SDK is loaded only where there is a provider", async () => {
+test("the AI SDK, the router and the tools are loaded only where they are set", async () => {
   const hooks = `export function resolve(name, context, next) {
     if (/^(ai$|@ai-sdk|@pydantic|@modelcontextprotocol)/.test(name)) throw new Error("Loaded " + name);
+    if (!process.env.OPENAI_API_KEY && /(routed-model|models.router|llm.tools..*|check-settings).js$/.test(name)) throw new Error("Loaded " + name);
     return next(name, context);
   }`;
   const cwd = folder({

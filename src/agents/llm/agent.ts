@@ -13,7 +13,7 @@ export interface LlmServices {
   outbound: Outbound;
   registry: Registry;
   log: Logger;
-  mcp: McpPool;
+  mcp(): Promise<McpPool>;
   traceparent(): string | undefined;
 }
 

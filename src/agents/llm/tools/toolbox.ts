@@ -156,7 +156,8 @@ export class Toolbox {
 
   /** One server that is down does not take the agent down with it. */
   async #list(server: McpServer): Promise<Tool[] | undefined> {
-    const { mcp, log } = this.services;
+    const { log } = this.services;
+    const mcp = await this.services.mcp();
     const permissions = new Map(Object.entries(server.permissions ?? {}));
     try {
       return (await mcp.use(server, (connection) => connection.tools())).map(({ name, description, inputSchema }) => ({
