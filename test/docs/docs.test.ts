@@ -26,7 +26,7 @@ const sources = filesBelow(".", /^(src|bench|test.(live|full|support)).*\.[jt]s$
   .join("\n");
 const program = await createProgram();
 
-let http: FastifyInstance;
+const http: Record<string, FastifyInstance> = {};
 let errand: Awaited<ReturnType<typeof createApp>>;
 beforeAll(async () => {
   // With an agent of the one kind that adds routes of its own.
@@ -40,9 +40,13 @@ beforeAll(async () => {
     agents: { coder },
   });
   errand.host.routes.push(async (app) => {
-    http = app;
+    http.root = app;
   });
-  await errand.listen();
+  errand.host.apiRoutes.push(async (app) => {
+    http.api = app;
+  });
+  // The API is built at its first request.
+  await fetch(`${(await errand.listen()).url}/api/v1/me`);
 });
 afterAll(() => errand?.close());
 

@@ -8,9 +8,10 @@ const OWN_URL = /https?:\/\/(?:127\.0\.0\.1|localhost):4280(\/[^\s"'`)]*)/g;
 /** A page on the API or on REST may leave out what all its routes begin with. */
 const BASES = ["", "/api/v1", "/a2a/some-agent"];
 
-export function missingRoutes(page: Page, app: FastifyInstance) {
+export function missingRoutes(page: Page, { root, api }: Record<string, FastifyInstance>) {
   const served = (methods: string[], path: string) => {
     const url = path.replace(/[?#].*/, "").replace(/\{\w+\}|<\w+>|\$\{?\w+\}?|(?<=\/):\w+|\b[A-Z_]{2,}\b/g, "some-id");
+    const app = url.startsWith("/api/v1/") ? api : root;
     return methods.some((method) => app.findRoute({ method: method as "GET", url }) !== null);
   };
   const isPrefix = (path: string) => /(\.\.\.|…|\*|\/)$/.test(path) || /^\/api(\/v1|\/a2a)?$/.test(path);
