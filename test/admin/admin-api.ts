@@ -26,6 +26,9 @@ const skills = {
     for (let chunk = 0; chunk < 500; chunk++) await ctx.write("ab");
     await ctx.call("host", { parts: [{ text: "child" }], metadata: { skill: "echo" } });
   },
+  crash() {
+    throw new TypeError("No such column");
+  },
   large: () => "x".repeat(300_000),
 };
 
@@ -186,6 +189,13 @@ export function testAdminApi(createDatabase: () => Promise<string>) {
     expect((await read(`/tasks/${task.id}/timeline`)).items[0].parts).toEqual([
       { text: "y".repeat(16_000), clipped: 400_000 },
     ]);
+  });
+
+  test("an admin is shown what a skill threw, which its caller is not", async () => {
+    const { shop, read } = await start();
+    const task = await shop.send("", { skill: "crash" });
+    expect(JSON.stringify(task)).not.toContain("No such column");
+    expect((await read(`/tasks/${task.id}`)).cause).toContain("TypeError: No such column");
   });
 
   test("an admin cancels another key's task, but not one that has ended", async () => {

@@ -146,6 +146,13 @@ test("a failed task says why, and a failed webhook is sent again", async () => {
   expect(shop.endpoint.received).toBe(4);
 });
 
+test("a task whose skill threw shows the error", async () => {
+  const errand = await startErrand({ skills: { broken: () => JSON.parse("{") } });
+  const task = await errand.send("Go", { skill: "broken" });
+  const { region } = await open(errand.url, `/console/tasks/${task.id}`);
+  await textOf(region("Why it failed")).toContain("SyntaxError");
+});
+
 test("a long timeline is loaded as far as the reader asks, and a run of chunks grows in its one row", async () => {
   let goOn: () => void;
   const held = new Promise<void>((resolve) => {
