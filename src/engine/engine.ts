@@ -36,10 +36,10 @@ const firstEvent = (fold: TaskFold, historyLength?: number): NumberedEvent => ({
   event: { task: fold.task(historyLength) },
 });
 
-function planCancel(id: string, row: TaskRow | undefined): Change | undefined {
+function planCancel(id: string, row: TaskRow | undefined, why: string | undefined): Change | undefined {
   if (!row) throw taskNotFound(id);
   if (row.state === "TASK_STATE_CANCELED") return undefined;
-  if (!hasEnded(row.state)) return endFromOutside(row, "TASK_STATE_CANCELED");
+  if (!hasEnded(row.state)) return endFromOutside(row, "TASK_STATE_CANCELED", why);
   const message = `Task ${id} has ended (${stateName(row.state)}) and cannot be canceled.`;
   throw new A2AError("TASK_NOT_CANCELABLE", message, { metadata: { taskId: id } });
 }
@@ -113,9 +113,14 @@ export class Engine {
     }
   }
 
-  async cancel(scope: Scope | undefined, id: string): Promise<Task> {
+  /** Only the caller's own cancel gives no reason, which is how billing tells it from others. */
+  async cancel(
+    scope: Scope | undefined,
+    id: string,
+    why: string | undefined = scope ? undefined : "An admin canceled the task.",
+  ): Promise<Task> {
     await this.tasks.row(scope, id);
-    await this.#runtime.commits.write({ id, plan: (row) => planCancel(id, row) });
+    await this.#runtime.commits.write({ id, plan: (row) => planCancel(id, row, why) });
     return (await this.tasks.read(scope, id)).task();
   }
 

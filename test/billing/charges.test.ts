@@ -85,6 +85,15 @@ test.each([
   await expect.poll(() => shop.balance("ada")).toMatchObject({ available, reserved: "0" });
 });
 
+test("an admin's cancel is free after output too, and the caller is told why", async () => {
+  const shop = await startShop();
+  const ada = await shop.customer("ada", "1");
+  const { id } = await ada.send("write ask");
+  await shop.api("POST", `/tasks/${id}/cancel`);
+  expect((await ada.get(id)).status.message.parts).toEqual([{ text: "An admin canceled the task." }]);
+  expect(await shop.balance("ada")).toMatchObject({ available: "1", reserved: "0" });
+});
+
 test("an answer costs nothing more, and the price is the one that the task began with", async () => {
   const shop = await startShop();
   const ada = await shop.customer("ada", "1");
