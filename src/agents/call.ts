@@ -5,7 +5,7 @@ import type { CommitHook } from "../store/task-row.js";
 import type { Agent } from "./agent.js";
 
 /** What a binding knows of a request beside its v1.0 params. */
-export interface Call extends Omit<Origin, "metadata"> {
+export interface Call extends Omit<Origin, "metadata" | "configuration"> {
   /** From `Dispatcher.reach`. */
   agent: Agent;
   version: ProtocolVersion;

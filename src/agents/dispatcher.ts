@@ -20,6 +20,8 @@ import type { Registry } from "./registry.js";
 
 export const scopeOf = ({ agent, caller }: Call): Scope => ({ agent: agent.id, owner: caller.id });
 
+const noAgent = (id: string): A2AError => new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+
 function forbidden(caller: Caller, agent: Agent): A2AError {
   const message =
     caller.agent === undefined
@@ -40,8 +42,8 @@ export class Dispatcher {
   /** The agent, if it is on and this caller may use it. */
   async reach(agentId: string, caller: Caller): Promise<Agent> {
     if (!this.registry.callable(agentId)) await this.registry.refresh();
-    const agent = this.registry.callable(agentId);
-    if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${agentId}", or it is turned off.`);
+    const agent = this.registry.callable(agentId) ?? (await this.#underReview(agentId, caller));
+    if (!agent) throw noAgent(agentId);
     if (!mayCall(caller, agent) && !agent.commonSkills) throw forbidden(caller, agent);
     return agent;
   }
@@ -80,12 +82,21 @@ export class Dispatcher {
     return this.engine.subscribe(scopeOf(call), id, call.lastEventId);
   }
 
+  /** An agent that is pending again stays open to those who have tasks there, but starts no new one. */
+  async #underReview(id: string, caller: Caller): Promise<Agent | undefined> {
+    const found = this.registry.find(id);
+    if (!found?.enabled || found.review !== "pending") return undefined;
+    const { totalSize } = await this.engine.tasks.list({ agent: id, owner: caller.id }, { pageSize: 1 });
+    return totalSize > 0 ? found.agent : undefined;
+  }
+
   async #admit(call: Call, request: SendMessageRequest): Promise<Submission> {
     const { agent, caller, idempotencyKey } = call;
     checkLimits(call, request, this.limits);
     const asked = request.message.taskId
       ? await this.engine.tasks.row(scopeOf(call), request.message.taskId)
       : undefined;
+    if (!asked && !this.registry.callable(agent.id)) throw noAgent(agent.id);
     if (asked && request.message.contextId && request.message.contextId !== asked.context) {
       throw invalidField("message.contextId", `Task ${asked.id} belongs to another context`);
     }
@@ -103,12 +114,17 @@ export class Dispatcher {
     const { baseUrl, extensions, dialect, input, traceparent, hops, account } = call;
     const { metadata } = request;
     const origin: Origin = { caller, metadata, baseUrl, extensions, dialect, input, traceparent, hops, account };
+    if (request.configuration) {
+      const { taskPushNotificationConfig: _, ...configuration } = request.configuration;
+      origin.configuration = configuration;
+    }
     return {
       agent: agent.id,
       owner: caller.id,
       skill,
       answers: asked !== undefined,
-      message: { ...request.message, taskId, contextId },
+      // Not a spread, after which V8 would give each message a hidden class of its own and slow all that reads it.
+      message: Object.assign({}, request.message, { taskId, contextId }),
       origin,
       parent: call.parent,
       joins,

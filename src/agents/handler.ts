@@ -52,6 +52,7 @@ function taskOf({ id, contextId, agent, skill, message: stored, origin }: RunTas
     data: dataOf(message.parts),
     metadata,
     input: origin.input ?? { skill, messages: [{ role: "user", content: text }], metadata },
+    configuration: origin.configuration,
     extensions: origin.extensions ?? [],
     baseUrl: origin.baseUrl ?? "",
     hops: origin.hops ?? 0,

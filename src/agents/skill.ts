@@ -2,6 +2,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { LanguageModel } from "ai";
 import type { ArtifactInput, RunContext } from "../engine/types.js";
 import type { Caller } from "../protocol/caller.js";
+import type { Origin } from "../protocol/log.js";
 import type { Message, Metadata, Part, Task } from "../protocol/types.js";
 
 /** The task that a skill is asked to do. */
@@ -20,6 +21,8 @@ export interface A2ATask<Data = unknown> {
   data: Data;
   /** The message's metadata, with the request's over it. */
   metadata: Metadata;
+  /** The first request's configuration, such as `acceptedOutputModes`, without its webhook. */
+  configuration?: Origin["configuration"];
   /** `{ skill, messages, metadata }`, or the params of a call that used the skill's id as its method. */
   // biome-ignore lint/suspicious/noExplicitAny: skill files written for OmniRoute read it without narrowing.
   input: any;

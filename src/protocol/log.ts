@@ -1,13 +1,15 @@
 // A task is an append-only log of these entries, numbered from 1. This is the stored format.
 
 import type { Caller } from "./caller.js";
-import type { Artifact, Message, Metadata, StreamResponse, TaskStatus } from "./types.js";
+import type { Artifact, Message, Metadata, SendMessageRequest, StreamResponse, TaskStatus } from "./types.js";
 
 /** How a task was asked for: all that a replay on another node needs beside the first message. */
 export interface Origin {
   caller: Caller;
   /** The request's metadata. */
   metadata?: Metadata;
+  /** The request's configuration, without its webhook. */
+  configuration?: Omit<NonNullable<SendMessageRequest["configuration"]>, "taskPushNotificationConfig">;
   /** The address at which the caller reached this host. */
   baseUrl?: string;
   /** The extensions that the caller activated. */

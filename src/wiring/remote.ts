@@ -7,6 +7,7 @@ import type { CheckReport } from "../client/check/report.js";
 import { repeat } from "../engine/repeat.js";
 import { hasEnded } from "../protocol/states.js";
 import { claimCancels } from "../store/remote-cancels.js";
+import { findStranded } from "../store/stranded-tasks.js";
 import type { Host, Stop } from "./host.js";
 
 const POLL_MS = 1000;
@@ -14,6 +15,12 @@ const CANCELS_AT_ONCE = 100;
 const CANCEL_RETRY_MS = 2000;
 
 const remotesOf = (host: Host): Remotes => new Remotes({ ...host, limits: host.config.limits });
+
+/** Otherwise their credits would stay reserved until their questions expire. */
+async function endStranded({ db, engine }: Host): Promise<void> {
+  const stranded = await findStranded(db, REMOTE, CANCELS_AT_ONCE);
+  await Promise.all(stranded.map((id) => engine.cancel(undefined, id, "The agent's listing was withdrawn.")));
+}
 
 async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promise<Stop> {
   const stop = new AbortController();
@@ -81,7 +88,10 @@ export async function wireRemote(host: Host): Promise<void> {
   registry.defineKind<Listing>(REMOTE, ({ id, definition }) => remotes.build(id, definition, false));
   await wireConfigured(host, remotes);
   host.hooks.push(remoteHook());
-  host.workers.push(() => startCanceler(host, remotes));
+  host.workers.push(
+    () => startCanceler(host, remotes),
+    async () => repeat(POLL_MS, () => endStranded(host), host.log),
+  );
   host.apiRoutes.push(async (app, context) => {
     const [{ Catalog }, { Listings }, { listingRoutes }, { invokeRoute }] = await Promise.all([
       import("../agents/remote/catalog.js"),

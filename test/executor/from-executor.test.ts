@@ -207,3 +207,11 @@ test("the executor of docs/executors.md runs from a skills folder", async () => 
   const { message } = await server.call("SendMessage", say("Ada", { skill: "greeter" }));
   expect(message.parts).toEqual([{ text: "Hello, Ada" }]);
 });
+
+test("an executor sees the request's configuration", async () => {
+  const server = await serve(
+    executorOf(({ request, status }) => status("COMPLETED", `${request.request.configuration.acceptedOutputModes}`)),
+  );
+  const { status } = await server.send("hi", { configuration: { acceptedOutputModes: ["image/png"] } });
+  expect(status.message.parts[0].text).toBe("image/png");
+});

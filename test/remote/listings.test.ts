@@ -1,25 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { homieAgent, officialAgent, outputOf, scriptedAgent, taskIn } from "../support/remote.js";
-import { ADMIN_KEY, folder, startErrand } from "../support/server.js";
-
-const price = (amount: string) => ({ model: "per_call", amount });
-
-async function market(options = {}) {
-  const errand = await startErrand({ outbound: { allow: ["127.0.0.1/32"] }, ...options });
-  const as = (key: string) => async (method: string, path: string, body?: unknown) => {
-    const response = await errand.api(method, `/listings${path}`, body, key);
-    return { code: response.status, ...(response.status !== 204 && (await response.json())) };
-  };
-  const keyOf = async (name: string) => (await (await errand.api("POST", "/keys", { name })).json()).key;
-  const [seller, buyer] = [await keyOf("seller"), await keyOf("buyer")];
-  const list = async (listing: object) => {
-    const { id } = await as(seller)("POST", "", listing);
-    expect(await as(ADMIN_KEY)("POST", `/${id}/approve`)).toMatchObject({ approved: true });
-    return id;
-  };
-  return { errand, admin: as(ADMIN_KEY), seller: as(seller), buyer: as(buyer), buyerKey: buyer, list };
-}
+import { folder } from "../support/server.js";
+import { market, price } from "./market.js";
 
 test("a listing can be called only from its approval to its suspension", async () => {
   const { errand, admin, seller, buyer, buyerKey } = await market();

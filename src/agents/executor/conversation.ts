@@ -18,7 +18,12 @@ async function referencedTasks({ referenceTaskIds }: Message, ctx: SkillContext)
 
 function requestContext(task: A2ATask, message: Message, known?: Task, references?: SdkTask[]): RequestContext {
   const tenant = task.agent === HOST ? undefined : task.agent;
-  const request = SendMessageRequest.fromJSON({ tenant, message, metadata: task.metadata });
+  const request = SendMessageRequest.fromJSON({
+    tenant,
+    message,
+    metadata: task.metadata,
+    configuration: task.configuration,
+  });
   keepNullData(request.message);
   const context = new ServerCallContext({
     tenant,

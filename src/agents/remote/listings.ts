@@ -19,6 +19,7 @@ import {
 import type { Transaction } from "../../store/database.js";
 import { deleteCallCounts } from "../../store/remote-calls.js";
 import type { Revision } from "../../store/revision.js";
+import { hasTasks } from "../../store/stranded-tasks.js";
 import { type Listed, manages, priceOf } from "./catalog.js";
 import { listingFields } from "./config.js";
 import { isRemote, type Listing, REMOTE, type Reading } from "./listing.js";
@@ -123,6 +124,8 @@ export class Listings {
     await this.revision.change(async (tx) => {
       await deleteAgentRecord(tx, id);
       await deleteCallCounts(tx, id);
+      // A task of its that waits for an answer, now or later, is then ended as at a suspended listing.
+      if (await hasTasks(tx, id)) await setAgentSwitch(tx, id, { review: "suspended" });
     });
   }
 

@@ -46,4 +46,10 @@ test("on two PostgreSQL nodes a listing is shared, a cancel crosses nodes, and a
   expect(remote.runs.filter(({ text }) => text === "hold")).toHaveLength(2);
   const { stats } = await (await fetch(`${b.url}/api/v1/listings/${id}`, { headers })).json();
   expect(stats).toMatchObject({ calls: 3, completed: 2, canceled: 1, successRate: 1 });
+
+  const asking = await b.agent(id).send("ask");
+  await runErrand(["agents", "suspend", id], { cwd, env: { ERRAND_SECRET: SECRET } });
+  await expect.poll(() => remote.canceled).toHaveLength(2);
+  const { state } = await (await fetch(`${b.url}/api/v1/tasks/${asking.id}`, { headers })).json();
+  expect(state).toBe("TASK_STATE_CANCELED");
 });
