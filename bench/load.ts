@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { createParser } from "eventsource-parser";
-import { Client, type Dispatcher, Pool } from "undici";
+import { Client, type Dispatcher } from "undici";
 import type { StreamResponse, Task } from "../src/protocol/types.js";
 import { KEY, type Server } from "./servers.js";
 
@@ -87,15 +87,15 @@ export async function load(
   { count = Number.POSITIVE_INFINITY, ms = Number.POSITIVE_INFINITY }: { count?: number; ms?: number },
   request: (client: Dispatcher, n: number) => Promise<unknown>,
 ): Promise<Throughput> {
-  const pool = new Pool(url, { connections: CONNECTIONS });
   const times: number[] = [];
   const start = performance.now();
   let made = 0;
   const connection = async (): Promise<void> => {
-    while (made < count && performance.now() - start < ms) times.push(await timed(() => request(pool, made++)));
+    const client = new Client(url, { headersTimeout: 0, bodyTimeout: 0 });
+    while (made < count && performance.now() - start < ms) times.push(await timed(() => request(client, made++)));
+    await client.close();
   };
   await Promise.all(Array.from({ length: CONNECTIONS }, connection));
   const perSecond = (times.length * 1000) / (performance.now() - start);
-  await pool.close();
   return { perSecond, p99: percentile(times, 0.99) };
 }

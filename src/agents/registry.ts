@@ -1,6 +1,12 @@
 import type { Logger } from "pino";
 import { A2AError } from "../protocol/errors.js";
-import { type AgentRecord, type AgentSwitch, listAgentRecords, listAgentSwitches, setAgentSwitch } from "../store/agents.js";
+import {
+  type AgentRecord,
+  type AgentSwitch,
+  listAgentRecords,
+  listAgentSwitches,
+  setAgentSwitch,
+} from "../store/agents.js";
 import type { Database } from "../store/database.js";
 import type { Revision } from "../store/revision.js";
 import type { Agent } from "./agent.js";
@@ -45,7 +51,8 @@ export class Registry {
   find(id: string): RegisteredAgent | undefined {
     const agent = this.#configured.get(id);
     const found = agent ? { agent } : this.#stored.get(id);
-    return found && { ...found, ...(this.#switches.get(id) ?? ON) };
+    const { enabled, review } = this.#switches.get(id) ?? ON;
+    return found && { enabled, review, ...found };
   }
 
   list(): RegisteredAgent[] {

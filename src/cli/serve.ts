@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import type { Command } from "commander";
 import type { Address, Errand, Host } from "../app.js";
 import { addJsonFlag } from "./flag.js";
@@ -59,6 +60,8 @@ function closeOnSignal(errand: Errand, { log }: Host): void {
 }
 
 async function serve({ json, ...flags }: OutputFlags): Promise<void> {
+  // Requests outlive a young collection while they wait for their commit, and V8 would take them for long-lived.
+  setFlagsFromString("--no-allocation-site-pretenuring");
   const { createApp } = await import("../app.js");
   // The flags are text. The config schema reads and checks them, as it does the variables.
   const starting = createApp({ command: "serve", flags });

@@ -6,6 +6,9 @@ import { readPage } from "../store/task-log.js";
 /** What a slow reader may hold in memory. Past it, the reader catches up from the store. */
 const QUEUE_CHARACTERS = 256 * 1024;
 
+/** A sender waits for the outcome of its own message. */
+export type Reader = "sender" | "observer";
+
 /** One reader's place in a task's log. It gives only what is on disk, in order and once. */
 export class Cursor {
   /** The number of the last entry given to the reader. */
@@ -22,6 +25,7 @@ export class Cursor {
 
   constructor(
     readonly taskId: string,
+    readonly reader: Reader,
     private readonly sql: Sql,
     private readonly onClose: (cursor: Cursor) => void,
   ) {}

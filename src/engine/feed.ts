@@ -1,26 +1,27 @@
 import type { Commit } from "../store/batch.js";
 import type { Sql } from "../store/database.js";
-import { Cursor } from "./cursor.js";
+import { ByTask } from "./by-task.js";
+import { Cursor, type Reader } from "./cursor.js";
 
 /** The open cursors of this node, by task. */
 export class Feed {
-  readonly #cursors = new Map<string, Set<Cursor>>();
-  readonly #senders = new Set<Cursor>();
+  readonly #cursors = new ByTask<Set<Cursor>>();
+  #senders = 0;
 
   constructor(private readonly sql: Sql) {}
 
   /** Whether a caller still waits for the outcome of its own message. */
   get awaited(): boolean {
-    return this.#senders.size > 0;
+    return this.#senders > 0;
   }
 
   /** The cursor starts before the first entry. It must be closed. */
-  open(taskId: string, reader: "sender" | "observer"): Cursor {
-    const cursor = new Cursor(taskId, this.sql, this.#remove);
+  open(taskId: string, reader: Reader): Cursor {
+    const cursor = new Cursor(taskId, reader, this.sql, this.#remove);
     const cursors = this.#cursors.get(taskId);
     if (cursors) cursors.add(cursor);
     else this.#cursors.set(taskId, new Set<Cursor>().add(cursor));
-    if (reader === "sender") this.#senders.add(cursor);
+    if (reader === "sender") this.#senders += 1;
     return cursor;
   }
 
@@ -28,15 +29,15 @@ export class Feed {
     const cursors = this.#cursors.get(cursor.taskId);
     cursors?.delete(cursor);
     if (cursors?.size === 0) this.#cursors.delete(cursor.taskId);
-    this.#senders.delete(cursor);
+    if (cursor.reader === "sender") this.#senders -= 1;
   };
 
   has(taskId: string): boolean {
-    return this.#cursors.has(taskId);
+    return this.#cursors.get(taskId) !== undefined;
   }
 
-  taskIds(): Iterable<string> {
-    return this.#cursors.keys();
+  taskIds(): string[] {
+    return this.#cursors.ids();
   }
 
   publish({ row, entries, json }: Commit): void {
@@ -57,6 +58,6 @@ export class Feed {
 
   /** Tells only those who wait for a reply. An observer waits on, as the task does. */
   failSenders(taskId: string, error: unknown): void {
-    for (const cursor of this.#cursors.get(taskId) ?? []) if (this.#senders.has(cursor)) cursor.fail(error);
+    for (const cursor of this.#cursors.get(taskId) ?? []) if (cursor.reader === "sender") cursor.fail(error);
   }
 }

@@ -17,7 +17,7 @@ async function emit(run: Run, frame: Frame, artifact: Artifact, placement: Place
   // An update without parts is not stored before its artifact has content, so a replay must not take it for new work.
   if (step === undefined && artifact.parts.length === 0 && run.replay?.caughtUp === false) return;
   return run.act(frame, () => {
-    run.output.artifact(artifact, { ...placement, step, beside: step === undefined ? frame.onlyRunning : undefined });
+    run.output.artifact(artifact, { step, beside: step === undefined ? frame.onlyRunning : undefined, ...placement });
     return run.journal.behind ? run.journal.stored() : undefined;
   });
 }
@@ -33,12 +33,22 @@ function artifactId(frame: Frame, content: ArtifactInput): string {
   return digestOf(frame.key(frame.step === undefined ? `@${digestOf(content)}` : "@"));
 }
 
+/** Makes the signal only if it is used. V8 keeps an object literal's getter, and so its run, until a full collection. */
+class Signaled {
+  readonly #run: Run;
+
+  constructor(run: Run) {
+    this.#run = run;
+  }
+
+  get signal(): AbortSignal {
+    return this.#run.signal;
+  }
+}
+
 /** The `ctx` of one run. Its functions need no `this`, so a handler may take them apart. */
 export function contextOf(run: Run, task: RunTask): RunContext {
-  return {
-    get signal(): AbortSignal {
-      return run.signal;
-    },
+  const calls: Omit<RunContext, "signal"> = {
     write: (text) =>
       run.enter(async (frame) => (text === "" ? undefined : emit(run, frame, replyChunk(text), { append: true }))),
     artifact: (input, { append = false, lastChunk } = {}) =>
@@ -50,10 +60,11 @@ export function contextOf(run: Run, task: RunTask): RunContext {
       const frame = run.frame;
       if (!run.admits(frame) || (frame.step === undefined && run.replay?.reported())) return;
       const entry = statusEntry(run.row, "TASK_STATE_WORKING", partsOf(says, "A status message"));
-      run.output.note({ ...entry, metadata: metadataOf(metadata), step: frame.step });
+      run.output.note({ metadata: metadataOf(metadata), step: frame.step, ...entry });
     },
     step: (name, fn) => run.enter((frame) => step(run, frame, name, fn)),
     ask: (says, options) => run.enter((frame) => run.questions.ask(frame, says, options)),
     history: ({ limit = HISTORY_TURNS } = {}) => run.enter(() => history(run, task, limit)),
   };
+  return Object.assign(new Signaled(run), calls);
 }

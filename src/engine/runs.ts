@@ -1,5 +1,6 @@
 import { A2AError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
+import { ByTask } from "./by-task.js";
 import type { Run } from "./run.js";
 
 function tooMany(whose: string, limits: Limits, limit: keyof Limits): A2AError {
@@ -9,7 +10,7 @@ function tooMany(whose: string, limits: Limits, limit: keyof Limits): A2AError {
 
 /** The runs on this node, and the limits on their number. */
 export class Runs {
-  readonly #runs = new Map<string, Run>();
+  readonly #runs = new ByTask<Run>();
   readonly #here = new Map<string, number>();
   #elsewhere = new Map<string, number>();
 
@@ -24,7 +25,7 @@ export class Runs {
   }
 
   all(): Run[] {
-    return [...this.#runs.values()];
+    return this.#runs.values();
   }
 
   checkRoomFor(owner: string): void {

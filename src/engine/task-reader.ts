@@ -5,7 +5,7 @@ import { textOf } from "../protocol/parts.js";
 import type { ListTasksRequest, ListTasksResponse, Task } from "../protocol/types.js";
 import type { Database } from "../store/database.js";
 import { countTasks, listTasks, type Position } from "../store/task-list.js";
-import { readPage, readTalk } from "../store/task-log.js";
+import { type Opening, readOpening, readPage, readTalk } from "../store/task-log.js";
 import { findEarlierTasks, findTask } from "../store/task-queries.js";
 import type { Scope, TaskRow } from "../store/task-row.js";
 import type { RunTask, Turn } from "./types.js";
@@ -34,7 +34,10 @@ export class TaskReader {
   }
 
   async read(scope: Scope | undefined, id: string): Promise<TaskFold> {
-    return this.#fold(await this.row(scope, id));
+    if (!scope || id.includes("\0")) return this.#fold(await this.row(scope, id));
+    const opening = await readOpening(this.db, scope, id);
+    if (!opening) throw taskNotFound(id);
+    return this.#fold(opening);
   }
 
   /** Some of the entries after number `after`. */
@@ -43,19 +46,18 @@ export class TaskReader {
   }
 
   /** Visits the entries that `row` counts, which is a whole number of commits. */
-  async scan(row: TaskRow, visit: (entry: Entry) => void): Promise<void> {
-    let rows: number | undefined;
-    for (let seq = 0; seq < row.seq; ) {
-      // A long log must not hold up other callers.
-      if (rows) await new Promise(setImmediate);
-      const page = await readPage(this.db, row.id, seq, rows);
-      if (!page) throw taskNotFound(row.id);
+  async scan(row: Opening, visit: (entry: Entry) => void): Promise<void> {
+    let page = row.page ?? (await readPage(this.db, row.id, 0));
+    for (let seq = 0; page; page = await readPage(this.db, row.id, seq, page.nextRows)) {
       for (const entry of page.entries) if (seq++ < row.seq) visit(entry);
-      rows = page.nextRows;
+      if (seq >= row.seq) return;
+      // A long log must not hold up other callers.
+      await new Promise(setImmediate);
     }
+    throw taskNotFound(row.id);
   }
 
-  async #fold(row: TaskRow, also?: (entry: Entry) => void): Promise<TaskFold> {
+  async #fold(row: Opening, also?: (entry: Entry) => void): Promise<TaskFold> {
     const fold = new TaskFold(row.id, row.context);
     await this.scan(row, (entry) => {
       fold.add(entry);

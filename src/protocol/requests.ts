@@ -28,10 +28,12 @@ const wording = (issue: z.core.$ZodRawIssue): string | undefined =>
 /** Makes a schema into a function that gives its output, or throws INVALID_PARAMS with the fields at fault. */
 export function reader<T>(schema: z.ZodType<T>): (params: unknown) => T {
   return (params) => {
-    const result = schema.safeParse(params ?? {}, { error: wording });
+    const result = schema.safeParse(params ?? {});
     if (result.success) return result.data;
+    // Read again for the wording, since any option slows the reading of good requests too.
+    const { issues } = schema.safeParse(params ?? {}, { error: wording }).error ?? result.error;
     throw invalidFields(
-      result.error.issues.map(({ path, message }) => ({
+      issues.map(({ path, message }) => ({
         field: z.core.toDotPath(path) || "params",
         description: message,
       })),

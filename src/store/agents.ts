@@ -56,8 +56,9 @@ export async function listAgentSwitches(sql: Sql): Promise<Map<string, AgentSwit
 
 export async function setAgentSwitch(tx: Transaction, id: string, change: Partial<AgentSwitch>): Promise<void> {
   await tx.run("INSERT INTO agent_switches (id) VALUES (?) ON CONFLICT DO NOTHING", [id]);
-  await tx.run(
-    "UPDATE agent_switches SET enabled = coalesce(?, enabled), review = coalesce(?, review) WHERE id = ?",
-    [change.enabled === undefined ? null : Number(change.enabled), change.review ?? null, id],
-  );
+  await tx.run("UPDATE agent_switches SET enabled = coalesce(?, enabled), review = coalesce(?, review) WHERE id = ?", [
+    change.enabled === undefined ? null : Number(change.enabled),
+    change.review ?? null,
+    id,
+  ]);
 }

@@ -7,6 +7,7 @@ import type { CommitHook } from "./task-row.js";
 const COUNT_SHARDS = 16;
 /** Keeps one transaction short, and its JSON far from the limit on a string's length. */
 const MAX_WRITES = 1000;
+const MAX_TURNS = 4;
 
 interface Queued extends Write {
   resolve(commit: Commit | undefined): void;
@@ -42,7 +43,7 @@ export class GroupCommit {
 
   async #drain(): Promise<void> {
     do {
-      await new Promise(setImmediate);
+      await this.#gather();
       const writes = this.#queue.splice(0, MAX_WRITES);
       try {
         await this.#commit(writes);
@@ -53,6 +54,14 @@ export class GroupCommit {
       }
     } while (this.#queue.length > 0);
     this.#draining = undefined;
+  }
+
+  /** A commit costs far more than a turn of the event loop, so it waits while each turn brings more writes. */
+  async #gather(): Promise<void> {
+    for (let turn = 0, before = 0; turn < MAX_TURNS && this.#queue.length > before; turn++) {
+      before = this.#queue.length;
+      await new Promise(setImmediate);
+    }
   }
 
   async #commit(writes: readonly Queued[]): Promise<void> {
@@ -68,4 +77,3 @@ export class GroupCommit {
     }
   }
 }
-

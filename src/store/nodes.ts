@@ -14,7 +14,9 @@ export async function renewLease(db: Database, node: string, ms: number): Promis
       `INSERT INTO nodes (id, expires) VALUES (?, ${now} + ?) ON CONFLICT (id) DO UPDATE SET expires = excluded.expires`,
       [node, ms],
     );
-    await tx.run(`DELETE FROM nodes WHERE id IN (SELECT id FROM nodes WHERE expires < ${now} ${db.dialect.skipLocked})`);
+    await tx.run(
+      `DELETE FROM nodes WHERE id IN (SELECT id FROM nodes WHERE expires < ${now} ${db.dialect.skipLocked})`,
+    );
   });
 }
 

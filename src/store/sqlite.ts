@@ -6,6 +6,9 @@ import type { Database, Dialect, SqlValue, Transaction } from "./database.js";
 
 export const MEMORY = ":memory:";
 
+/** Small, since the system caches the file too, and a reader drops its cache at every commit. */
+const CACHE_KIB = 2048;
+
 const DIALECT: Dialect = {
   now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
   forUpdate: "",
@@ -27,7 +30,9 @@ function translate(error: unknown): unknown {
 class Connection implements Transaction {
   readonly #statements = new Map<string, Sqlite.Statement>();
 
-  constructor(readonly sqlite: Sqlite.Database) {}
+  constructor(readonly sqlite: Sqlite.Database) {
+    sqlite.pragma(`cache_size = -${CACHE_KIB}`);
+  }
 
   #with<T>(sql: string, use: (statement: Sqlite.Statement) => T): T {
     try {
@@ -115,6 +120,8 @@ export class SqliteDatabase implements Database {
     const writer = new Sqlite(path);
     try {
       if (serving) this.#claim = claim(path);
+      // Fewer writes for each commit. It takes effect only in a new file.
+      writer.pragma("page_size = 8192");
       writer.pragma("journal_mode = WAL");
       writer.pragma("synchronous = FULL");
     } catch (error) {

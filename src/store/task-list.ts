@@ -24,19 +24,28 @@ function ranges({ agent, owner, context, state, since = 0 }: TaskFilter): Range[
   const where = "agent = ? AND owner = ? AND updated >= ?";
   const values = [agent, owner, since];
   if (context === undefined) {
-    return (state ? [state] : TASK_STATES).map((one) => ({ where: `${where} AND state = ?`, values: [...values, one] }));
+    return (state ? [state] : TASK_STATES).map((one) => ({
+      where: `${where} AND state = ?`,
+      values: [...values, one],
+    }));
   }
   if (!state) return [{ where: `${where} AND context = ?`, values: [...values, context] }];
   // The || hides the index on state, which is the worse one here.
   return [{ where: `${where} AND context = ? AND state || '' = ?`, values: [...values, context, state] }];
 }
 
-export function listTasks(sql: Sql, filter: TaskFilter, after: Position | undefined, limit: number): Promise<TaskRow[]> {
+export function listTasks(
+  sql: Sql,
+  filter: TaskFilter,
+  after: Position | undefined,
+  limit: number,
+): Promise<TaskRow[]> {
   const { updated, id } = after ?? { updated: Number.MAX_SAFE_INTEGER, id: "" };
   const order = "ORDER BY updated DESC, id DESC LIMIT ?";
   const all = ranges(filter);
   const pages = all.map(
-    ({ where }) => `SELECT * FROM (SELECT * FROM tasks WHERE ${where} AND updated <= ? AND (updated < ? OR id < ?) ${order}) AS page`,
+    ({ where }) =>
+      `SELECT * FROM (SELECT * FROM tasks WHERE ${where} AND updated <= ? AND (updated < ? OR id < ?) ${order}) AS page`,
   );
   const values = all.flatMap((range) => [...range.values, updated, updated, id, limit]);
   return sql.all(`${pages.join(" UNION ALL ")} ${order}`, [...values, limit]);

@@ -19,14 +19,15 @@ export function readHeads(db: Database, taskIds: readonly string[]): Promise<Tas
 }
 
 /** Newest first. Ids grow with time. */
-export function findEarlierTasks(sql: Sql, task: Scope & { id: string; contextId: string }, limit: number): Promise<TaskRow[]> {
-  return sql.all("SELECT * FROM tasks WHERE context = ? AND agent = ? AND owner = ? AND id || '' < ? ORDER BY id || '' DESC LIMIT ?", [
-    task.contextId,
-    task.agent,
-    task.owner,
-    task.id,
-    limit,
-  ]);
+export function findEarlierTasks(
+  sql: Sql,
+  task: Scope & { id: string; contextId: string },
+  limit: number,
+): Promise<TaskRow[]> {
+  return sql.all(
+    "SELECT * FROM tasks WHERE context = ? AND agent = ? AND owner = ? AND id || '' < ? ORDER BY id || '' DESC LIMIT ?",
+    [task.contextId, task.agent, task.owner, task.id, limit],
+  );
 }
 
 export async function findOpenChildren(sql: Sql, parent: string): Promise<string[]> {
