@@ -3,7 +3,7 @@ import type { Database, Sql } from "./database.js";
 import type { Scope, TaskRow } from "./task-row.js";
 
 const ROW_CHARACTERS = 64 * 1024;
-const PAGE_CHARACTERS = 256 * 1024;
+const PAGE_CHARACTERS = 64 * 1024;
 const FIRST_PAGE_ROWS = 4;
 const MAX_PAGE_ROWS = 256;
 

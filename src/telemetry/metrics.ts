@@ -1,11 +1,16 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
-import type { Engine } from "../engine/engine.js";
+import type { CommitListener, Engine } from "../engine/engine.js";
 import { hasEnded, stateName } from "../protocol/states.js";
 
 const SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600];
 
+export interface Metrics {
+  registry: Registry;
+  count: CommitListener;
+}
+
 /** This node's figures. Each commit is made by one node, so the sum over a cluster counts everything once. */
-export function createMetrics(engine: Engine): Registry {
+export function createMetrics(engine: Pick<Engine, "running">): Metrics {
   const registry = new Registry();
   const registers = [registry];
   const tasks = new Counter({
@@ -43,7 +48,7 @@ export function createMetrics(engine: Engine): Registry {
   });
   collectDefaultMetrics({ register: registry });
 
-  engine.onCommit(({ agent, state, created, updated }, entries) => {
+  const count: CommitListener = ({ agent, state, created, updated }, entries) => {
     for (const entry of entries) {
       if (entry.type === "step") steps.inc({ agent, outcome: entry.error ? "error" : "result" });
       else if (entry.type === "recovery") recoveries.inc({ agent, cause: entry.cause });
@@ -51,6 +56,6 @@ export function createMetrics(engine: Engine): Registry {
     if (!hasEnded(state)) return;
     tasks.inc({ agent, state: stateName(state) });
     durations.observe({ agent }, (updated - created) / 1000);
-  });
-  return registry;
+  };
+  return { registry, count };
 }

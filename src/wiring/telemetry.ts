@@ -1,5 +1,18 @@
+import type { Metrics } from "../telemetry/metrics.js";
 import { taskLogger } from "../telemetry/task-log.js";
 import type { Host } from "./host.js";
+
+/** The library loads behind the first commit or scrape, so that it delays no start. */
+function wireMetrics({ engine, routes }: Host): void {
+  let opening: Promise<Metrics> | undefined;
+  const open = (): Promise<Metrics> =>
+    (opening ??= import("../telemetry/metrics.js").then(({ createMetrics }) => createMetrics(engine)));
+  engine.onCommit((row, entries) => void open().then(({ count }) => count(row, entries)));
+  routes.push(async (app, context) => {
+    const { addMetricsRoute } = await import("../server/metrics.js");
+    addMetricsRoute(app, context, async () => (await open()).registry);
+  });
+}
 
 async function wireTraces({ config: { env }, engine, services, workers, log }: Host): Promise<void> {
   const base = env.OTEL_EXPORTER_OTLP_ENDPOINT?.replace(/\/$/, "");
@@ -17,12 +30,6 @@ async function wireTraces({ config: { env }, engine, services, workers, log }: H
 export async function wireTelemetry(host: Host): Promise<void> {
   if (!host.config.serving) return;
   host.engine.onCommit(taskLogger(host.log));
-  host.routes.push(async (app, context) => {
-    const [{ createMetrics }, { addMetricsRoute }] = await Promise.all([
-      import("../telemetry/metrics.js"),
-      import("../server/metrics.js"),
-    ]);
-    addMetricsRoute(app, context, createMetrics(host.engine));
-  });
+  wireMetrics(host);
   await wireTraces(host);
 }
