@@ -4,8 +4,9 @@ import type { Entry, LogPage } from "../protocol/log.js";
 import { textOf } from "../protocol/parts.js";
 import type { ListTasksRequest, ListTasksResponse, Task } from "../protocol/types.js";
 import type { Database } from "../store/database.js";
+import { GroupRead, type Opening } from "../store/group-read.js";
 import { countTasks, listTasks, type Position } from "../store/task-list.js";
-import { type Opening, readOpening, readPage, readTalk } from "../store/task-log.js";
+import { readPage, readTalk } from "../store/task-log.js";
 import { findEarlierTasks, findTask } from "../store/task-queries.js";
 import type { Scope, TaskRow } from "../store/task-row.js";
 import type { RunTask, Turn } from "./types.js";
@@ -22,22 +23,28 @@ function positionOf(token: string): Position {
   return { updated: Number(updated), id };
 }
 
+/** PostgreSQL refuses to look for a NUL or a lone surrogate, which would fail every read in the same statement. */
+const isId = (id: string): boolean => /^[\w-]+$/.test(id);
+
+function owned<Found extends Scope>(scope: Scope | undefined, id: string, task: Found | undefined): Found {
+  if (!task || (scope && (task.agent !== scope.agent || task.owner !== scope.owner))) throw taskNotFound(id);
+  return task;
+}
+
 /** Reads stored tasks. Without a scope it reads anyone's; with one, another's task looks like no task. */
 export class TaskReader {
-  constructor(private readonly db: Database) {}
+  readonly #reads: GroupRead;
+
+  constructor(private readonly db: Database) {
+    this.#reads = new GroupRead(db);
+  }
 
   async row(scope: Scope | undefined, id: string): Promise<TaskRow> {
-    // No id holds a NUL, and PostgreSQL refuses to look for one.
-    const row = id.includes("\0") ? undefined : await findTask(this.db, id);
-    if (!row || (scope && (row.agent !== scope.agent || row.owner !== scope.owner))) throw taskNotFound(id);
-    return row;
+    return owned(scope, id, isId(id) ? await findTask(this.db, id) : undefined);
   }
 
   async read(scope: Scope | undefined, id: string): Promise<TaskFold> {
-    if (!scope || id.includes("\0")) return this.#fold(await this.row(scope, id));
-    const opening = await readOpening(this.db, scope, id);
-    if (!opening) throw taskNotFound(id);
-    return this.#fold(opening);
+    return this.#fold(owned(scope, id, isId(id) ? await this.#reads.open(id) : undefined));
   }
 
   /** Some of the entries after number `after`. */

@@ -41,7 +41,8 @@ export function listTasks(
   limit: number,
 ): Promise<TaskRow[]> {
   const { updated, id } = after ?? { updated: Number.MAX_SAFE_INTEGER, id: "" };
-  const order = "ORDER BY updated DESC, id DESC LIMIT ?";
+  // With a bare LIMIT ?, SQLite plans the statement again for every call.
+  const order = "ORDER BY updated DESC, id DESC LIMIT CAST(? AS INTEGER)";
   const all = ranges(filter);
   const pages = all.map(
     ({ where }) =>

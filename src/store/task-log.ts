@@ -1,6 +1,6 @@
 import type { Entry, LogPage } from "../protocol/log.js";
 import type { Database, Sql } from "./database.js";
-import type { Scope, TaskRow } from "./task-row.js";
+import type { TaskRow } from "./task-row.js";
 
 const ROW_CHARACTERS = 64 * 1024;
 const PAGE_CHARACTERS = 64 * 1024;
@@ -14,15 +14,12 @@ export interface LogRow {
   entries: string;
 }
 
-type StoredRow = Pick<LogRow, "last_seq" | "entries">;
+export type StoredRow = Pick<LogRow, "last_seq" | "entries">;
 
 export interface StoredPage extends LogPage {
   /** How many rows to ask for next, so that a page is small however large this task's entries are. */
   nextRows: number;
 }
-
-/** Enough to fold a task. `page` is the start of its log, where that has been read already. */
-export type Opening = Pick<TaskRow, "id" | "context" | "seq"> & { page?: StoredPage };
 
 /** Packs entries into rows, which a reader can then take a few at a time. */
 export function logRows({
@@ -56,26 +53,15 @@ export async function readPage(
   after: number,
   limit: number = FIRST_PAGE_ROWS,
 ): Promise<StoredPage | undefined> {
+  // With a bare LIMIT ?, SQLite plans the statement again for every call.
   const rows = await sql.all<StoredRow>(
-    "SELECT last_seq, entries FROM task_log WHERE task = ? AND last_seq > ? ORDER BY last_seq LIMIT ?",
+    "SELECT last_seq, entries FROM task_log WHERE task = ? AND last_seq > ? ORDER BY last_seq LIMIT CAST(? AS INTEGER)",
     [id, after, limit],
   );
   return pageOf(rows, after, limit);
 }
 
-/** A task of this scope with the start of its log, in one statement, since most tasks have no more. */
-export async function readOpening(sql: Sql, { agent, owner }: Scope, id: string): Promise<Opening | undefined> {
-  // The || keeps the search on the id, and off the indexes that begin with the agent.
-  const rows = await sql.all<StoredRow & Pick<TaskRow, "context" | "seq">>(
-    `SELECT context, seq, last_seq, entries FROM tasks JOIN task_log ON task = id
-     WHERE id = ? AND agent || '' = ? AND owner = ? ORDER BY last_seq LIMIT ${FIRST_PAGE_ROWS}`,
-    [id, agent, owner],
-  );
-  const [first] = rows;
-  return first && { id, context: first.context, seq: first.seq, page: pageOf(rows, 0, FIRST_PAGE_ROWS) };
-}
-
-function pageOf(rows: readonly StoredRow[], after: number, limit: number): StoredPage | undefined {
+export function pageOf(rows: readonly StoredRow[], after: number, limit: number): StoredPage | undefined {
   const last = rows.at(-1);
   if (!last) return undefined;
   const entries = rows.flatMap((row): Entry[] => JSON.parse(row.entries));
