@@ -7,6 +7,7 @@ import type { CheckReport } from "../client/check/report.js";
 import { repeat } from "../engine/repeat.js";
 import { hasEnded } from "../protocol/states.js";
 import { claimCancels } from "../store/remote-cancels.js";
+import { mayHaveRemoteWork } from "../store/remote-work.js";
 import { findStranded } from "../store/stranded-tasks.js";
 import type { Host, Stop } from "./host.js";
 
@@ -16,13 +17,24 @@ const CANCEL_RETRY_MS = 2000;
 
 const remotesOf = (host: Host): Remotes => new Remotes({ ...host, limits: host.config.limits });
 
+type Poll = (work: () => Promise<void>) => Stop;
+
+/** Polls rest until there has been a remote agent. Listing or suspending one, on any node, raises the revision. */
+function createPoll({ config, db, revision, log }: Host): Poll {
+  let needed = Object.values(config.agents).some(({ kind }) => kind === REMOTE);
+  revision.onChange(async () => {
+    needed ||= await mayHaveRemoteWork(db, REMOTE);
+  });
+  return (work) => repeat(POLL_MS, async () => needed && work(), log);
+}
+
 /** Otherwise their credits would stay reserved until their questions expire. */
 async function endStranded({ db, engine }: Host): Promise<void> {
   const stranded = await findStranded(db, REMOTE, CANCELS_AT_ONCE);
   await Promise.all(stranded.map((id) => engine.cancel(undefined, id, "The agent's listing was withdrawn.")));
 }
 
-async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promise<Stop> {
+async function startCanceler({ db, engine, log }: Host, remotes: Remotes, poll: Poll): Promise<Stop> {
   const stop = new AbortController();
   const passing = new Map<string, Promise<void>>();
   const note = (err: unknown): void => log.debug({ err }, "A cancel is left for a later attempt");
@@ -57,7 +69,7 @@ async function startCanceler({ db, engine, log }: Host, remotes: Remotes): Promi
   engine.onCommit(({ state, hooks }) => {
     if (hasEnded(state) && state !== "TASK_STATE_COMPLETED" && hooks.split(" ").includes(REMOTE)) void look();
   });
-  const stopPolling = repeat(POLL_MS, look, log);
+  const stopPolling = poll(look);
   return async () => {
     stop.abort();
     await Promise.all([stopPolling(), looking]);
@@ -88,9 +100,10 @@ export async function wireRemote(host: Host): Promise<void> {
   registry.defineKind<Listing>(REMOTE, ({ id, definition }) => remotes.build(id, definition, false));
   await wireConfigured(host, remotes);
   host.hooks.push(remoteHook());
+  const poll = createPoll(host);
   host.workers.push(
-    () => startCanceler(host, remotes),
-    async () => repeat(POLL_MS, () => endStranded(host), host.log),
+    () => startCanceler(host, remotes, poll),
+    async () => poll(() => endStranded(host)),
   );
   host.apiRoutes.push(async (app, context) => {
     const [{ Catalog }, { Listings }, { listingRoutes }, { invokeRoute }] = await Promise.all([
