@@ -2,7 +2,6 @@ import { HOST } from "./agents/agent.js";
 import type { CommandOptions, ErrandOptions } from "./config/schema.js";
 import { loadConfig } from "./config.js";
 import { repeat } from "./engine/repeat.js";
-import { A2AError } from "./protocol/errors.js";
 import type { AgentCard } from "./protocol/types.js";
 import { createLogger } from "./telemetry/logger.js";
 import type { Host, Stop } from "./wiring/host.js";
@@ -68,9 +67,7 @@ export async function createApp(options: ErrandOptions | CommandOptions): Promis
     listen: () => (listening ??= listen()),
     close: () => (closing ??= close()),
     generateAgentCard(baseUrl: string, agentId: string = HOST): AgentCard {
-      const found = host.registry.find(agentId);
-      if (!found) throw new A2AError("NOT_FOUND", `There is no agent "${agentId}".`);
-      return host.cards.card(found.agent, baseUrl.replace(/\/+$/, ""));
+      return host.cards.card(host.registry.require(agentId).agent, baseUrl.replace(/\/+$/, ""));
     },
   };
 }

@@ -10,7 +10,7 @@ const TICK_STEPS = [HOUR / 4, 6 * HOUR, 2 * DAY, 7 * DAY];
 const DATE = { month: "short", day: "numeric" } as const;
 const CLOCK = { hour: "2-digit", minute: "2-digit" } as const;
 
-interface Series {
+export interface Series {
   name: string;
   tone: Tone;
   /** One for each bucket; null where nothing was measured. */

@@ -8,7 +8,7 @@ import { compact, count, dollars, duration, percent, plural } from "../ui/format
 import { Empty, Loaded, Problem, type Tone } from "../ui/notices.js";
 import { Card, Figure, Page } from "../ui/page.js";
 import { Table } from "../ui/table.js";
-import { Chart } from "./chart.js";
+import { Chart, type Series } from "./chart.js";
 import { ProviderCard } from "./providers.js";
 
 const EVERY_MS = 5000;
@@ -26,7 +26,7 @@ const failureRate = (outcomes: Outcomes): number | null => (ended(outcomes) ? ou
 function Charts({ overview, usage, spending }: { overview: Overview; usage?: Usage; spending: string }): VNode {
   const { buckets, total, bucketMs } = overview;
   const time = { starts: buckets.map(({ start }) => start), bucketMs };
-  const series = (name: string, tone: Tone, of: (outcomes: Outcomes) => number | null) => ({
+  const series = (name: string, tone: Tone, of: (outcomes: Outcomes) => number | null): Series => ({
     name,
     tone,
     values: buckets.map(of),

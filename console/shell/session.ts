@@ -6,7 +6,7 @@ import type { Me } from "../api/shapes.js";
 /** In sessionStorage, so that the key goes when the last tab does. */
 const STORED_KEY = "errand.key";
 
-export interface Session {
+interface Session {
   client: Client;
   me: Me;
 }

@@ -21,7 +21,7 @@ export interface Call extends Omit<Origin, "metadata" | "configuration"> {
 }
 
 /** A message that has passed every check and is about to be stored. */
-export interface Admission {
+interface Admission {
   call: Call;
   request: SendMessageRequest;
   taskId: string;

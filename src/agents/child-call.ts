@@ -1,17 +1,15 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { asJson, checkParts } from "../engine/content.js";
 import { SkillError } from "../engine/skill-error.js";
 import type { RunContext, RunTask } from "../engine/types.js";
-import { A2AError, isError } from "../protocol/errors.js";
+import { A2AError } from "../protocol/errors.js";
 import { dataOf, textOf } from "../protocol/parts.js";
 import type { Message, Task } from "../protocol/types.js";
 import type { Call } from "./call.js";
 import type { Dispatcher } from "./dispatcher.js";
+import { outlastOutage } from "./outlast-outage.js";
 import type { ChildMessage, ChildResult } from "./skill.js";
 
-const RETRY_MS = 500;
-
-export interface Parent {
+interface Parent {
   dispatcher: Dispatcher;
   task: RunTask;
   ctx: RunContext;
@@ -59,18 +57,12 @@ export async function callChild(parent: Parent, agentId: string, given: ChildMes
     throw new SkillError("ctx.call takes an agent's id, and a text or a message with parts.");
   checkParts(content.parts, "A child's message", 1);
   const child = await parent.ctx.step(`call ${agentId}`, async ({ idempotencyKey }): Promise<Task> => {
-    for (;;) {
-      try {
-        return await send(parent, agentId, { role: "ROLE_USER", ...content, messageId: idempotencyKey });
-      } catch (error) {
-        if (!(error instanceof A2AError)) throw error;
-        // An outage must not be stored as the step's result.
-        if (isError(error, "UNAVAILABLE")) await sleep(RETRY_MS, undefined, { signal: parent.ctx.signal });
-        else
-          throw new SkillError(`The call to "${agentId}" was refused: ${(error as A2AError).message}`, {
-            cause: error,
-          });
-      }
+    const message: Message = { role: "ROLE_USER", ...content, messageId: idempotencyKey };
+    try {
+      return await outlastOutage(parent.ctx.signal, () => send(parent, agentId, message));
+    } catch (error) {
+      if (!(error instanceof A2AError)) throw error;
+      throw new SkillError(`The call to "${agentId}" was refused: ${error.message}`, { cause: error });
     }
   });
   return resultOf(child);

@@ -20,7 +20,8 @@ import type { Registry } from "./registry.js";
 
 export const scopeOf = ({ agent, caller }: Call): Scope => ({ agent: agent.id, owner: caller.id });
 
-const noAgent = (id: string): A2AError => new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+export const noAgent = (id: string): A2AError =>
+  new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
 
 function forbidden(caller: Caller, agent: Agent): A2AError {
   const message =

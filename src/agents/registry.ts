@@ -11,8 +11,6 @@ import type { Database } from "../store/database.js";
 import type { Revision } from "../store/revision.js";
 import type { Agent } from "./agent.js";
 
-export type { AgentRecord, AgentSwitch } from "../store/agents.js";
-
 export interface RegisteredAgent extends AgentSwitch {
   agent: Agent;
   /** Present if it was made through the API. */
@@ -55,6 +53,12 @@ export class Registry {
     return found && { enabled, review, ...found };
   }
 
+  require(id: string): RegisteredAgent {
+    const found = this.find(id);
+    if (!found) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
+    return found;
+  }
+
   list(): RegisteredAgent[] {
     return [...this.#configured.keys(), ...this.#stored.keys()].flatMap((id) => this.find(id) ?? []);
   }
@@ -72,7 +76,7 @@ export class Registry {
   }
 
   async switch(id: string, change: Partial<AgentSwitch>): Promise<void> {
-    if (!this.find(id)) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
+    this.require(id);
     await this.#revision.change((tx) => setAgentSwitch(tx, id, change));
   }
 

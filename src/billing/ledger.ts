@@ -55,7 +55,7 @@ export const audit = z.object({
 });
 
 type Movement = z.input<typeof movement>;
-export type Balance = z.output<typeof balance>;
+type Balance = z.output<typeof balance>;
 
 const showBalance = ({ account, available, reserved }: Posting): Balance => ({
   account,

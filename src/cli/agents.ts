@@ -3,7 +3,7 @@ import type { Host } from "../app.js";
 import { print, table, withExamples } from "./output.js";
 import { type StoreFlags, storeCommand, withStore } from "./store-command.js";
 
-type Registered = NonNullable<ReturnType<Host["registry"]["find"]>>;
+type Registered = ReturnType<Host["registry"]["require"]>;
 type Switch = Parameters<Host["registry"]["switch"]>[1];
 
 const summary = ({ agent: { id, kind, name }, enabled, review }: Registered): object => ({
@@ -26,7 +26,7 @@ function list(flags: StoreFlags): Promise<void> {
 }
 
 function printState({ registry }: Host, id: string, flags: StoreFlags): void {
-  const found = registry.find(id) as Registered;
+  const found = registry.require(id);
   print(flags, summary(found), `${id} is now ${stateOf(found)}.`);
 }
 
@@ -44,7 +44,7 @@ function approve(id: string, flags: StoreFlags & { force?: boolean }): Promise<v
     const { approved, report } = await approveAgent(host, id, flags);
     if (approved) return printState(host, id, flags);
     const { describeReport } = await import("./a2a/report.js");
-    if (report) print(flags, { ...summary(host.registry.find(id) as Registered), report }, describeReport(report));
+    if (report) print(flags, { ...summary(host.registry.require(id)), report }, describeReport(report));
     throw new Error(`${id} failed its check and was not approved. To approve it anyway, add --force.`);
   });
 }

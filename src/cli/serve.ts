@@ -31,8 +31,10 @@ function banner({ url, grpc }: Address, { access, config, registry }: Host): str
 /** A skill's stray timer or promise shares the process with every other task, and must not end it. */
 function surviveStrayErrors(starting: Promise<{ host: Host }>): void {
   // One may come while the skill files are still loading. If the start fails, that is what gets reported.
-  const report = (message: string) => (err: unknown) =>
-    void starting.then(({ host }) => host.log.error({ err }, message)).catch(() => {});
+  const report =
+    (message: string) =>
+    (err: unknown): void =>
+      void starting.then(({ host }) => host.log.error({ err }, message)).catch(() => {});
   process.on("unhandledRejection", report("A promise was rejected that nothing awaits"));
   process.on("uncaughtException", report("An exception was thrown outside any task"));
   // With the reader of the log gone, logging its EPIPE would raise the next one.

@@ -2,9 +2,9 @@ import { type ApiOptions, callApi } from "./api.js";
 
 const PATH = "/developer/deployments";
 
-export type ToolPermission = "allow" | "ask" | "deny";
+type ToolPermission = "allow" | "ask" | "deny";
 
-export interface DeployedAgent {
+interface DeployedAgent {
   name: string;
   description?: string;
   /** `auto`, a combo, `provider/model` or a model's bare name. */
@@ -21,7 +21,7 @@ export interface DeployedAgent {
   pricing?: { model: "per_call" | "free"; amount?: string };
 }
 
-export type DeployedTool = { name: string; description?: string; permission?: ToolPermission } & (
+type DeployedTool = { name: string; description?: string; permission?: ToolPermission } & (
   | {
       executionType: "webhook";
       webhookUrl: string;
@@ -33,7 +33,7 @@ export type DeployedTool = { name: string; description?: string; permission?: To
   | { executionType: "agent"; agentId: string }
 );
 
-export interface McpConnection {
+interface McpConnection {
   name: string;
   endpoint: string;
   headers?: Record<string, string>;

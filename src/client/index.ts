@@ -1,4 +1,4 @@
-export { AgentClient, type CallOptions } from "./agent-client.js";
+export type { AgentClient, CallOptions } from "./agent-client.js";
 export { AgentError } from "./agent-error.js";
 export { ApiError, type ApiOptions } from "./api.js";
 export { type CheckOptions, checkAgent } from "./check/check.js";

@@ -1,5 +1,6 @@
 // The protocol's own words, for the command line, which reaches them through this folder.
 
+export { isObject } from "../protocol/json.js";
 export { textOf } from "../protocol/parts.js";
 export { hasEnded, isParked, stateName, TASK_STATES } from "../protocol/states.js";
-export type { Message, Metadata, Part, SendMessageRequest, Task, TaskState } from "../protocol/types.js";
+export type { Message, Metadata, Part, SendMessageRequest, Task } from "../protocol/types.js";

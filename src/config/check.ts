@@ -1,6 +1,7 @@
 import { closest, distance } from "fastest-levenshtein";
 import type { z } from "zod";
-import { isMapping, type Path, type Source, type Values, valueAt } from "./source.js";
+import { isObject } from "../protocol/json.js";
+import { type Path, type Source, type Values, valueAt } from "./source.js";
 
 type Issue = z.core.$ZodIssue;
 
@@ -26,8 +27,8 @@ const MAX_PASSES = 8;
 function merge(under: unknown, over: unknown): unknown {
   if (over === undefined) return under;
   if (Array.isArray(over)) return [...over];
-  if (!isMapping(over)) return over;
-  const base = isMapping(under) ? under : {};
+  if (!isObject(over)) return over;
+  const base = isObject(under) ? under : {};
   const entries = Object.entries(over).map(([key, value]) => [
     key,
     merge(Object.hasOwn(base, key) ? base[key] : undefined, value),

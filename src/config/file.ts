@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import type * as Yaml from "yaml";
-import { dotted, isMapping, type Path, type Source } from "./source.js";
+import { isObject } from "../protocol/json.js";
+import { dotted, type Path, type Source } from "./source.js";
 
 type Env = Readonly<Record<string, string | undefined>>;
 
@@ -75,7 +76,7 @@ export function readConfigFile(path: string, env: Env): ConfigFile {
   // After parsing, so that a variable's value stays one value, whatever it holds.
   function expand(value: unknown, at: Path): unknown {
     if (Array.isArray(value)) return value.map((item, index) => expand(item, [...at, index]));
-    if (isMapping(value)) {
+    if (isObject(value)) {
       return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, expand(item, [...at, key])]));
     }
     if (typeof value !== "string") return value;
@@ -90,7 +91,7 @@ export function readConfigFile(path: string, env: Env): ConfigFile {
   }
 
   const values = expand(document.toJS() ?? {}, []);
-  if (!isMapping(values)) throw new Error(`${place(follow([]).offset)}: Expected settings, such as "port: 4280"`);
+  if (!isObject(values)) throw new Error(`${place(follow([]).offset)}: Expected settings, such as "port: 4280"`);
   return {
     values,
     unset,

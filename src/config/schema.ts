@@ -9,7 +9,7 @@ import { remoteAgent } from "../agents/remote/config.js";
 import type { A2ASkillHandler, Skill } from "../agents/skill.js";
 import { billingFields } from "../billing/config.js";
 import { modelFields } from "../models/config.js";
-import { duration } from "../protocol/duration.js";
+import { duration, positiveDuration } from "../protocol/duration.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { pushFields } from "../push/config.js";
 
@@ -40,8 +40,6 @@ const addressRange = z
   .string()
   .trim()
   .pipe(z.union([z.cidrv4(), z.cidrv6(), z.ipv4(), z.ipv6()], "Expected an address or a range, such as 10.0.0.0/8"));
-
-const positiveDuration = duration.refine((ms) => ms > 0, "Expected a duration above zero");
 
 const limits = Object.fromEntries(
   Object.entries(DEFAULT_LIMITS).map(([name, value]) => [name, z.int().positive().default(value)]),

@@ -12,9 +12,6 @@ export interface Source {
   fault?(path: Path): string | undefined;
 }
 
-export const isMapping = (value: unknown): value is Values =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
-
 export function valueAt(values: unknown, path: Path): unknown {
   return path.reduce((parent, key) => (parent as Values | null | undefined)?.[key], values);
 }

@@ -1,13 +1,11 @@
 // Checks and copies what a handler hands over, so that it cannot change or break what observers get.
 
+import { isObject } from "../protocol/json.js";
 import type { Artifact, Metadata, Part } from "../protocol/types.js";
 import { SkillError } from "./skill-error.js";
 import type { ArtifactInput } from "./types.js";
 
 const STRINGS = ["text", "raw", "url", "filename", "mediaType"] as const;
-
-const isObject = (value: unknown): value is Metadata =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
 
 export function asJson<T>(value: T, what: string): T {
   try {

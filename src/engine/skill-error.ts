@@ -1,6 +1,6 @@
 import type { Metadata } from "../protocol/types.js";
 
-export interface SkillErrorOptions {
+interface SkillErrorOptions {
   /** End the task as REJECTED (the agent will not do this) in place of FAILED. */
   reject?: boolean;
   /** Merged into the task's metadata. */

@@ -6,7 +6,7 @@ import { digestOf } from "./ids.js";
 import type { Run } from "./run.js";
 import { SkillError } from "./skill-error.js";
 
-export type StepFunction<T> = (step: { idempotencyKey: string; retried: boolean }) => T | Promise<T>;
+type StepFunction<T> = (step: { idempotencyKey: string; retried: boolean }) => T | Promise<T>;
 
 function storable(thrown: unknown): StepError {
   if (!(thrown instanceof Error)) return { name: "Error", message: String(thrown) };

@@ -35,7 +35,7 @@ interface Refusal {
   retryAfterMs?: number;
 }
 
-export type Verdict = { quotas?: QuotaUse[] } & (
+type Verdict = { quotas?: QuotaUse[] } & (
   | { refusal: Refusal }
   | { refusal?: undefined; maxOutputTokens: number | undefined; stored: boolean }
 );

@@ -7,8 +7,6 @@ import { addressPolicy } from "./address-policy.js";
 import { cappedBody } from "./capped-body.js";
 import { OutboundError } from "./outbound-error.js";
 
-export { OutboundError } from "./outbound-error.js";
-
 interface OutboundInit extends RequestInit {
   /** For the whole exchange, the body included. The default is 30 s; 0 or Infinity sets no limit. */
   timeoutMs?: number;

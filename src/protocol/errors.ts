@@ -45,7 +45,7 @@ export interface FieldViolation {
   description: string;
 }
 
-export interface ErrorOptions {
+interface ErrorOptions {
   metadata?: Record<string, string>;
   violations?: FieldViolation[];
   retryAfterSeconds?: number;

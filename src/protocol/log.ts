@@ -33,7 +33,7 @@ export interface StartEntry {
 }
 
 /** The caller's answer to the question before it. */
-export interface AnswerEntry {
+interface AnswerEntry {
   type: "answer";
   message: Message;
 }

@@ -59,7 +59,10 @@ export function refuseLongLists(params: unknown, limit: number, path: readonly s
 }
 
 /** A protobuf message. An empty string is its field's default, and so absent, except in a `oneof`. */
-function proto<Shape extends z.ZodRawShape>(shape: Shape, oneof: readonly string[] = []) {
+function proto<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  oneof: readonly string[] = [],
+): z.ZodType<z.output<z.ZodObject<Shape>>> {
   const fields = Object.keys(shape).map((name) => ({
     name,
     snake: name.replace(/[A-Z]/g, "_$&").toLowerCase(),
@@ -100,7 +103,7 @@ export const NUMBERED_STATES: readonly TaskState[] = [
 ];
 
 /** ProtoJSON allows a number to be written as a string, which is also how a query gives it. */
-const int32 = (min: number, max = 2 ** 31 - 1) =>
+const int32 = (min: number, max = 2 ** 31 - 1): z.ZodOptional<z.ZodType<number>> =>
   z
     .preprocess(
       (value) => (typeof value === "string" && /^-?\d+$/.test(value) ? Number(value) : value),

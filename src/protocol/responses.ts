@@ -2,13 +2,11 @@
 // numbers, and fields may be in snake case. A wrong shape is an INVALID_PARAMS error that names the field.
 
 import { z } from "zod";
-import { defined, isObject } from "./json.js";
+import { camelCase, defined, isObject } from "./json.js";
 import { NUMBERED_STATES, part } from "./requests.js";
 import type { AgentCard, Artifact, ListTasksResponse, Message, StreamResponse, Task, TaskState } from "./types.js";
 import { cardFields, read } from "./v03/decode.js";
 import { flag, metadata, optional, strings, words } from "./v03/schemas.js";
-
-const camelCase = (name: string): string => name.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
 
 function record<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
   const renamed = (value: unknown): unknown =>

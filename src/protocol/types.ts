@@ -79,9 +79,7 @@ export interface TaskArtifactUpdateEvent {
 export type SendMessageResponse = { task: Task } | { message: Message };
 
 export type StreamResponse =
-  | SendMessageResponse
-  | { statusUpdate: TaskStatusUpdateEvent }
-  | { artifactUpdate: TaskArtifactUpdateEvent };
+  SendMessageResponse | { statusUpdate: TaskStatusUpdateEvent } | { artifactUpdate: TaskArtifactUpdateEvent };
 
 export interface TaskPushNotificationConfig {
   id?: string;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { duration } from "../protocol/duration.js";
+import { duration, positiveDuration } from "../protocol/duration.js";
 
 /** A secret of Standard Webhooks. */
 export const webhookSecret = z
@@ -11,7 +11,7 @@ export const webhookSecret = z
 
 const push = z.strictObject({
   secret: webhookSecret.optional(),
-  timeout: duration.refine((ms) => ms > 0, "Expected a duration above zero").prefault("10s"),
+  timeout: positiveDuration.prefault("10s"),
   retryFor: duration.prefault("24h"),
 });
 

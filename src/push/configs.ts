@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
-import { type Outbound, OutboundError } from "../outbound/outbound.js";
+import type { Outbound } from "../outbound/outbound.js";
+import { OutboundError } from "../outbound/outbound-error.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { defined } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";

@@ -1,7 +1,7 @@
 import type { FastifyInstance, RouteOptions } from "fastify";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { nestsDeeperThan } from "../protocol/json.js";
-import type { ServerContext } from "./context.js";
+import type { Routes, ServerContext } from "./context.js";
 import { createHttp } from "./http.js";
 import { baseUrlOf } from "./http-call.js";
 
@@ -40,8 +40,6 @@ function describeApi(api: FastifyInstance, context: ServerContext): void {
     if (route.method !== "HEAD") routes.push({ ...route });
   });
 }
-
-type Routes = (api: FastifyInstance, context: ServerContext) => Promise<void>;
 
 async function createApi(context: ServerContext, routes: readonly Routes[]): Promise<FastifyInstance> {
   const app = createHttp(context);

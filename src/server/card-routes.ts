@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Agent } from "../agents/agent.js";
 import { type Edition, JWKS_PATH } from "../agents/cards/cards.js";
-import { A2AError } from "../protocol/errors.js";
+import { noAgent } from "../agents/dispatcher.js";
 import type { ProtocolVersion } from "../protocol/types.js";
 import type { ServerContext } from "./context.js";
 import { AGENT_PATHS, agentIdOf, allowPreflight, baseUrlOf } from "./http-call.js";
@@ -32,7 +32,7 @@ async function findAgent({ gate, registry }: ServerContext, id: string): Promise
   gate.requireEnabled();
   if (!registry.callable(id)) await registry.refresh();
   const agent = registry.callable(id);
-  if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+  if (!agent) throw noAgent(id);
   return agent;
 }
 

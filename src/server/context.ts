@@ -1,3 +1,4 @@
+import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import type { Access } from "../access/access.js";
 import type { Cards } from "../agents/cards/cards.js";
@@ -29,6 +30,8 @@ export interface ServerContext {
   readonly gate: Gate;
   readonly sse: EventWriter;
 }
+
+export type Routes = (app: FastifyInstance, context: ServerContext) => Promise<void>;
 
 declare module "fastify" {
   interface FastifyRequest {

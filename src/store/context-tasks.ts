@@ -1,10 +1,9 @@
-import { ENDED_STATES } from "../protocol/states.js";
 import type { Sql } from "./database.js";
+import { ENDED } from "./task-queries.js";
 import type { Scope, TaskRow } from "./task-row.js";
 
 // Ids grow with time. The || keeps each search on the context's index, and off that of the ids.
 const IN_CONTEXT = "SELECT * FROM tasks WHERE context = ? AND agent = ? AND owner = ?";
-const ENDED = ENDED_STATES.map((state) => `'${state}'`).join();
 
 /** The context's first task after the one with this id. */
 export function findNextTask(
@@ -18,5 +17,5 @@ export function findNextTask(
 
 /** Newest first. */
 export function findOpenTasks(sql: Sql, { agent, owner }: Scope, context: string): Promise<TaskRow[]> {
-  return sql.all(`${IN_CONTEXT} AND state NOT IN (${ENDED}) ORDER BY id || '' DESC`, [context, agent, owner]);
+  return sql.all(`${IN_CONTEXT} AND state NOT IN ${ENDED} ORDER BY id || '' DESC`, [context, agent, owner]);
 }

@@ -1,7 +1,7 @@
 import { A2AError } from "../protocol/errors.js";
 import type { Sql, Transaction } from "./database.js";
 
-export interface IdempotentRequest {
+interface IdempotentRequest {
   digest: string;
   fingerprint: string;
   task: string;

@@ -9,7 +9,7 @@ export interface Posting {
   reserved: number;
 }
 
-export interface Transfer {
+interface Transfer {
   /** The ledger takes each id once. */
   id: string;
   kind: TransferKind;

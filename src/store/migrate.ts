@@ -7,7 +7,7 @@ import { models } from "./migrations/005-models.js";
 import { billing } from "./migrations/006-billing.js";
 import { listings } from "./migrations/007-listings.js";
 
-export type Migration = (dialect: Dialect) => string;
+type Migration = (dialect: Dialect) => string;
 
 /** A released migration never changes. Add another. */
 const MIGRATIONS: readonly Migration[] = [tasks, agents, access, push, models, billing, listings];

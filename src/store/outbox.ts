@@ -20,7 +20,7 @@ export interface NextDelivery extends Pick<WebhookRow, "task" | "version" | "sea
   revoked: number | null;
 }
 
-export interface Attempt {
+interface Attempt {
   delivery: number;
   state: DeliveryState;
   error: string | null;

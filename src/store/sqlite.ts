@@ -4,7 +4,7 @@ import Sqlite from "better-sqlite3";
 import { A2AError } from "../protocol/errors.js";
 import type { Database, Dialect, SqlValue, Transaction } from "./database.js";
 
-export const MEMORY = ":memory:";
+const MEMORY = ":memory:";
 
 /** Small, since the system caches the file too, and a reader drops its cache at every commit. */
 const CACHE_KIB = 2048;

@@ -4,7 +4,7 @@ import type { Sql, SqlValue } from "./database.js";
 import { countByState } from "./task-counts.js";
 import type { Scope, TaskRow } from "./task-row.js";
 
-export interface TaskFilter extends Scope {
+interface TaskFilter extends Scope {
   context?: string;
   state?: TaskState;
   /** The earliest time of the latest status. */

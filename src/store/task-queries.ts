@@ -3,10 +3,10 @@ import type { Database, Sql } from "./database.js";
 import type { Scope, TaskRow } from "./task-row.js";
 
 /** Enough of a row to tell whether a reader is behind or a run has lost its task. */
-export type TaskHead = Pick<TaskRow, "id" | "seq" | "epoch" | "state">;
+type TaskHead = Pick<TaskRow, "id" | "seq" | "epoch" | "state">;
 
 const listOf = (states: readonly string[]): string => `(${states.map((state) => `'${state}'`)})`;
-const ENDED = listOf(ENDED_STATES);
+export const ENDED = listOf(ENDED_STATES);
 const STOPPED = listOf(ENDED_STATES.filter((state) => state !== "TASK_STATE_COMPLETED"));
 const ids = (rows: { id: string }[]): string[] => rows.map((row) => row.id);
 

@@ -54,7 +54,7 @@ function matches(row: TaskRow, filter: TaskFilter): boolean {
   return COLUMNS.every((column) => filter[column] === undefined || filter[column] === row[column]);
 }
 
-export function countTasks(sql: Sql, { agent, owner, states }: TaskFilter): Promise<Group[]> {
+export function countByGroup(sql: Sql, { agent, owner, states }: TaskFilter): Promise<Group[]> {
   const { clause, values } = where({ agent, owner, states });
   return sql.all<Group>(
     `SELECT agent, owner, state, CAST(sum(total) AS BIGINT) AS total FROM task_counts WHERE ${clause}
@@ -108,7 +108,7 @@ async function walk(sql: Sql, search: TaskSearch): Promise<Found> {
 export async function searchTasks(sql: Sql, search: TaskSearch): Promise<Found & { total: number | null }> {
   const { agent, owner, states, skill, context, parent } = search;
   if ((skill ?? context ?? parent) !== undefined) return { ...(await walk(sql, search)), total: null };
-  const groups = await countTasks(sql, search);
+  const groups = await countByGroup(sql, search);
   const narrow = (agent ?? owner ?? states) !== undefined && groups.length <= MOST_GROUPS;
   const found = await (narrow ? mergeGroups(sql, groups, search) : walk(sql, search));
   return { ...found, total: groups.reduce((sum, group) => sum + group.total, 0) };

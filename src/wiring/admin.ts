@@ -1,5 +1,5 @@
 import { TaskActivity } from "../store/task-activity.js";
-import { countTasks, openingOf, searchTasks } from "../store/task-search.js";
+import { countByGroup, openingOf, searchTasks } from "../store/task-search.js";
 import type { Host } from "./host.js";
 
 export async function wireAdmin({ db, apiRoutes }: Host): Promise<void> {
@@ -24,7 +24,7 @@ export async function wireAdmin({ db, apiRoutes }: Host): Promise<void> {
       const activity = new TaskActivity(db);
       overviewRoutes(app, {
         tallies: (since, width) => activity.tallies(since, width),
-        counts: (agent) => countTasks(db, { agent }),
+        counts: (agent) => countByGroup(db, { agent }),
       });
     },
   );

@@ -1,4 +1,3 @@
-import type { FastifyInstance } from "fastify";
 import type { Logger } from "pino";
 import type { Access } from "../access/access.js";
 import type { TaskHook } from "../agents/call.js";
@@ -11,15 +10,14 @@ import type { Config } from "../config/schema.js";
 import type { Engine } from "../engine/engine.js";
 import type { Outbound } from "../outbound/outbound.js";
 import type { PushConfigs } from "../push/configs.js";
-import type { ServerContext } from "../server/context.js";
+import type { Routes, ServerContext } from "../server/context.js";
 import type { Database } from "../store/database.js";
 import type { Revision } from "../store/revision.js";
 import type { Vault } from "../store/vault.js";
 
 export type Stop = () => Promise<void>;
-export type Routes = (app: FastifyInstance, context: ServerContext) => Promise<void>;
 
-/** What app.ts hands to each file in this folder, and the lists that those add their part to. */
+/** What open.ts hands to each file in this folder, and the lists that those add their part to. */
 export interface Core {
   readonly config: Config;
   readonly log: Logger;

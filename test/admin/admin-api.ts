@@ -3,11 +3,10 @@
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { SkillError } from "../../src/index.js";
-import { say, startErrand } from "../support/server.js";
+import { AT_ONCE, say, startErrand } from "../support/server.js";
 import { type StoredTask, storeTasks } from "./stored-tasks.js";
 
 const MINUTE = 60_000;
-const NOW = { configuration: { returnImmediately: true } };
 
 const skills = {
   echo: (task) => task.text,
@@ -200,7 +199,7 @@ export function testAdminApi(createDatabase: () => Promise<string>) {
 
   test("an admin cancels another key's task, but not one that has ended", async () => {
     const { shop, json } = await start();
-    const { id } = await shop.send("", { skill: "wait", ...NOW });
+    const { id } = await shop.send("", { skill: "wait", ...AT_ONCE });
     expect(await json("POST", `/tasks/${id}/cancel`)).toMatchObject({ id, state: "TASK_STATE_CANCELED" });
     expect((await shop.get(id)).status.state).toBe("TASK_STATE_CANCELED");
     const ended = await shop.send("done");
@@ -233,7 +232,7 @@ export function testAdminApi(createDatabase: () => Promise<string>) {
       { updated: minute - 90 * MINUTE, state: "CANCELED" },
     ];
     await storeTasks(host.db, tasks);
-    await send("", { skill: "wait", ...NOW });
+    await send("", { skill: "wait", ...AT_ONCE });
     await send("", { skill: "ask" });
 
     const [first, second] = await Promise.all([read("/overview?range=1h"), read("/overview?range=1h")]);

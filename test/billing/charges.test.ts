@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { runErrand, serveErrand } from "../support/process.js";
-import { folder, replyOf, say } from "../support/server.js";
-import { AT_ONCE, SOUND, startShop } from "./shop.js";
+import { AT_ONCE, folder, replyOf, say } from "../support/server.js";
+import { SOUND, startShop } from "./shop.js";
 
 test("a completed call moves its price to the provider and the platform", async () => {
   const shop = await startShop({ price: "0.05" });

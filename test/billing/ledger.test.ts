@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { toDecimal, toMillionths } from "../../src/billing/amount.js";
 import { runErrand } from "../support/process.js";
-import { folder } from "../support/server.js";
-import { AT_ONCE, SOUND, startShop } from "./shop.js";
+import { AT_ONCE, folder } from "../support/server.js";
+import { SOUND, startShop } from "./shop.js";
 
 test("every amount survives the trip to text and back", () => {
   const trip = fc.property(fc.integer({ min: 0, max: 10 ** 15 - 1 }), (n) => toMillionths(toDecimal(n)) === n);

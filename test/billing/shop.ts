@@ -56,5 +56,3 @@ export const SOUND = {
   strayReservations: 0,
   openReservations: 0,
 };
-
-export const AT_ONCE = { configuration: { returnImmediately: true } };

@@ -1,9 +1,9 @@
 // The payer's rules, against a seller that is scripted at its headers. test/full/x402 settles on a real chain.
 
 import { expect, test } from "vitest";
-import { startErrand } from "../support/server.js";
+import { AT_ONCE, startErrand } from "../support/server.js";
 import { assets, encode, FINE_TOKEN, HASH, network, OTHER_TOKEN, offer, SELLER, startBuyer, TOKEN } from "./buyer.js";
-import { AT_ONCE, SOUND } from "./shop.js";
+import { SOUND } from "./shop.js";
 
 test("the receipt stays with the task, and what the provider got on the chain counts towards its share", async () => {
   const shop = await startBuyer();

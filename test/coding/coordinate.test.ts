@@ -4,8 +4,8 @@ import { describe, expect, it } from "vitest";
 import { planSchema } from "../../src/agents/coding/plan.js";
 import { books } from "../billing/shop.js";
 import { serveErrand } from "../support/process.js";
-import { collect } from "../support/server.js";
-import { coder, GATE, NOW, shop as openShop, opinion, PLANNER, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import { AT_ONCE, collect } from "../support/server.js";
+import { coder, GATE, shop as openShop, opinion, PLANNER, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const COORDINATE = { skill: "agent-coordination" };
 
@@ -185,7 +185,7 @@ describe("agent-coordination", () => {
 
   it("cancels its children", async () => {
     const shop = await startShop([planner({ a: [] }), crafter("a", { waitFor: "never" })]);
-    const { id } = await shop.send("Build it all", { ...COORDINATE, ...NOW });
+    const { id } = await shop.send("Build it all", { ...COORDINATE, ...AT_ONCE });
     await expect.poll(() => started(shop, "a")).toBe(1);
     await shop.call("CancelTask", { id });
     await shop.expectTidy();
@@ -202,7 +202,7 @@ describe("agent-coordination", () => {
     ]);
     writeFileSync(join(shop.home, "errand.yaml"), JSON.stringify({ agents: { coder: shop.config } }));
     const before = await serveErrand([], { cwd: shop.home });
-    const { id } = await coder(before).send("Build it all", { ...COORDINATE, ...NOW });
+    const { id } = await coder(before).send("Build it all", { ...COORDINATE, ...AT_ONCE });
     await expect
       .poll(async () => (await coder(before).call("ListTasks", { status: "TASK_STATE_COMPLETED" })).totalSize)
       .toBe(2);

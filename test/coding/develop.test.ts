@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { replyOf } from "../support/server.js";
-import { diffOf, NOW, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import { AT_ONCE, replyOf } from "../support/server.js";
+import { diffOf, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const DEVELOP = "software-development";
 const LIMIT = [
@@ -81,10 +81,10 @@ describe("software-development", () => {
 
   it("runs no more worktrees at once than it may, and one task at a time in a context", async () => {
     const shop = await startShop([{ do: [{ waitFor: "go" }, ...LIMIT] }], { maxWorktrees: 1 });
-    const first = await shop.send("One", NOW);
+    const first = await shop.send("One", AT_ONCE);
     await expect.poll(() => shop.prompts().length).toBe(1);
     await expect(shop.send("Also", { contextId: first.contextId })).rejects.toThrow("still running in this context");
-    const [dropped, second] = [await shop.send("Dropped", NOW), await shop.send("Two", NOW)];
+    const [dropped, second] = [await shop.send("Dropped", AT_ONCE), await shop.send("Two", AT_ONCE)];
     await expect
       .poll(async () => (await shop.get(second.id)).status.message?.parts[0].text)
       .toMatch("Waiting for one of 1");

@@ -10,17 +10,17 @@ const SCRIPT = [
 
 describe("the policy", () => {
   it.each([
-    [{}, "edit", "/work/a.ts", "allow"],
-    [{}, "edit", "/work-other/a.ts", "ask"],
+    [{}, "edit", "/tree/a.ts", "allow"],
+    [{}, "edit", "/tree-other/a.ts", "ask"],
     [{}, "read", "../secret", "ask"],
     [{}, "execute", undefined, "ask"],
     [{}, undefined, undefined, "ask"],
-    [{ execute: "allow" }, "execute", "/work", "allow"],
+    [{ execute: "allow" }, "execute", "/tree", "allow"],
     [{ edit: "deny", other: "allow" }, "edit", "/etc/x", "deny"],
     [{ other: "deny" }, "edit", "/etc/x", "deny"],
-    ["deny", "read", "/work/a.ts", "deny"],
+    ["deny", "read", "/tree/a.ts", "deny"],
   ])("%j, for %s of %s, says %s", (policy, kind, path, decision) => {
-    expect(decide(policy, { toolCallId: "1", kind, locations: path && [{ path }] }, "/work")).toBe(decision);
+    expect(decide(policy, { toolCallId: "1", kind, locations: path && [{ path }] }, "/tree")).toBe(decision);
   });
 
   it("allows and denies without asking", async () => {

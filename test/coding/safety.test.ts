@@ -1,8 +1,8 @@
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { ADMIN_KEY, folder, SECRET, startErrand } from "../support/server.js";
-import { coder, isAlive, NOW, shop as openShop, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import { ADMIN_KEY, AT_ONCE, folder, SECRET, startErrand } from "../support/server.js";
+import { coder, isAlive, shop as openShop, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const WRITE = [{ write: { made: "x" } }, { say: "Done." }];
 
@@ -139,7 +139,7 @@ describe("the process tree", () => {
 
   it("ends on cancel, with processes that ignore SIGTERM, leave the group or lose their parent", async () => {
     const shop = await startShop(STUBBORN, { server: { env: { PATH: pathWithoutProcps() } } });
-    const { id } = await shop.send("Go", NOW);
+    const { id } = await shop.send("Go", AT_ONCE);
     await expect.poll(() => shop.pids().filter(isAlive).length).toBe(5);
     await shop.call("CancelTask", { id });
     await shop.expectTidy();

@@ -9,7 +9,6 @@ const AGENT = fileURLToPath(new URL("scripted-agent.mjs", import.meta.url));
 
 export const PLANNER = "You are a planner";
 export const GATE = "You are a reviewer";
-export const NOW = { configuration: { returnImmediately: true } };
 
 export const resultOf = (task) => task.artifacts.find(({ artifactId }) => artifactId === "result").parts[0].data;
 export const diffOf = (task) => task.artifacts.find(({ artifactId }) => artifactId === "diff").parts[0].text;

@@ -1,18 +1,13 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { Role, TaskState } from "@a2a-js/sdk";
-import {
-  ClientFactory,
-  createAuthenticatingFetchWithRetry,
-  DefaultAgentCardResolver,
-  JsonRpcTransportFactory,
-} from "@a2a-js/sdk/client";
+import { TaskState } from "@a2a-js/sdk";
 import { createCloudClient } from "errand-a2a/client";
 import { Webhook } from "standardwebhooks";
 import { expect, test } from "vitest";
 import { makeKey, readApi, startEndpoint, startProvider, transcriptOf } from "../support/models.js";
 import { serveErrand } from "../support/process.js";
 import type { Script } from "../support/provider.js";
+import { factory, params, withKey } from "../support/sdk-client.js";
 import { ADMIN_KEY, folder, replyOf, startErrand } from "../support/server.js";
 
 const PATH = "/developer/deployments";
@@ -47,30 +42,8 @@ test("Keiki's example: sync an agent, find it by its card, and talk to it with t
 
   const { key } = await makeKey(server, { name: "app", agent: deployment.agent.id });
   expect(JSON.stringify(await server.agent(undefined, key).send("Who is there?"))).toContain(cardUrl);
-  const fetchImpl = createAuthenticatingFetchWithRetry(fetch, {
-    headers: async () => ({ Authorization: `Bearer ${key}` }),
-    shouldRetryWithHeaders: async () => undefined,
-  });
-  const client = await new ClientFactory({
-    transports: [new JsonRpcTransportFactory({ fetchImpl })],
-    cardResolver: new DefaultAgentCardResolver({ fetchImpl }),
-  }).createFromUrl(cardUrl, "");
-  const send = (value: string) =>
-    client.sendMessage({
-      tenant: "",
-      message: {
-        messageId: crypto.randomUUID(),
-        contextId: "order-1234",
-        taskId: "",
-        role: Role.ROLE_USER,
-        parts: [{ content: { $case: "text", value }, mediaType: "text/plain", filename: "", metadata: undefined }],
-        metadata: undefined,
-        extensions: [],
-        referenceTaskIds: [],
-      },
-      configuration: undefined,
-      metadata: undefined,
-    });
+  const client = await factory(withKey(key)).createFromUrl(cardUrl, "");
+  const send = (text: string) => client.sendMessage(params(text));
   const parts = [{ content: { value: "It ships today." } }];
   expect(await send("Where is my order?")).toMatchObject({
     status: { state: TaskState.TASK_STATE_COMPLETED, message: { parts } },
@@ -114,15 +87,15 @@ test("a mistake is refused by name, and changes nothing", async () => {
   const { cloud } = await start();
   await cloud.sync(SHOP);
   const before = await cloud.list();
-  const helper = { name: "helper", executionType: "agent", agentId: "host" };
+  const clerk = { name: "clerk", executionType: "agent", agentId: "host" };
   for (const [change, message] of [
     [{ channels: [{ type: "sms" }] }, /no channel "sms"/],
     [{ agent: { name: "Shop", model: "huge" } }, /agent.model: No provider serves/],
     [{ agent: { name: "Shop", max_steps: 51 } }, /max_steps/],
     [{ agent: { name: "Shop", systemPrompt: "Hi" } }, /systemPrompt/],
     [{ externalRef: "a\0b" }, /external_ref/],
-    [{ tools: [helper, helper] }, /same name/],
-    [{ tools: [{ ...helper, agentId: "nobody" }] }, /There is no agent "nobody"/],
+    [{ tools: [clerk, clerk] }, /same name/],
+    [{ tools: [{ ...clerk, agentId: "nobody" }] }, /There is no agent "nobody"/],
     [{ tools: [webhook(url)] }, /tools.0.webhookUrl: .*outbound.allow/],
     [{ tools: [webhook(url, { headers: { a: "b\r\nc: d" } })] }, /headers/],
     [{ tools: [webhook(url, { inputSchema: { properties: { id: { type: "whole" } } } })] }, /tools.0.inputSchema/],

@@ -170,8 +170,8 @@ test.for([
 
 const delegating = (skill, options = {}) =>
   start(
-    [call("helper", { message: "Do it" }), "Ok"],
-    { helper: { agent: "host" } },
+    [call("clerk", { message: "Do it" }), "Ok"],
+    { clerk: { agent: "host" } },
     { skills: { skill }, defaultSkill: "skill", ...options },
   );
 

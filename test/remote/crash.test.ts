@@ -1,9 +1,7 @@
 import { expect, test } from "vitest";
 import { serveErrand } from "../support/process.js";
 import { officialAgent, outputOf } from "../support/remote.js";
-import { folder } from "../support/server.js";
-
-const NOW = { configuration: { returnImmediately: true } };
+import { AT_ONCE, folder } from "../support/server.js";
 
 /** Serves each remote under its own name, from one database. */
 function serving(remotes: Record<string, { url: string }>) {
@@ -24,8 +22,8 @@ test("after kill -9 each task re-attaches, is not sent again, and has its output
   for (const name of Object.keys(remotes)) {
     const agent = first.agent(name);
     const parked = await agent.send("ask");
-    const answered = await agent.send("hold", { taskId: (await agent.send("ask")).id, ...NOW });
-    const running = await agent.send("hold", NOW);
+    const answered = await agent.send("hold", { taskId: (await agent.send("ask")).id, ...AT_ONCE });
+    const running = await agent.send("hold", AT_ONCE);
     for (const { id } of [answered, running]) await expect.poll(async () => outputOf(await agent.get(id))).toBe("one ");
     tasks.push({ name, parked, answered, running });
   }
@@ -58,8 +56,8 @@ test("a message in flight at the crash is looked for, and never sent twice", asy
   const ids = {};
   for (const [name, remote] of Object.entries(remotes)) {
     const agent = first.agent(name);
-    const answered = await agent.send("lost", { taskId: (await agent.send("ask")).id, ...NOW });
-    ids[name] = [(await agent.send("lost", NOW)).id, answered.id];
+    const answered = await agent.send("lost", { taskId: (await agent.send("ask")).id, ...AT_ONCE });
+    ids[name] = [(await agent.send("lost", AT_ONCE)).id, answered.id];
     await expect.poll(() => remote.runs).toHaveLength(3);
   }
   await first.kill();

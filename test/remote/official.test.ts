@@ -1,9 +1,7 @@
 import { connect } from "errand-a2a/client";
 import { describe, expect, test } from "vitest";
 import { officialAgent, outputOf, VERSIONS } from "../support/remote.js";
-import { ADMIN_KEY, collect, folder, say, startErrand } from "../support/server.js";
-
-const NOW = { configuration: { returnImmediately: true } };
+import { ADMIN_KEY, AT_ONCE, collect, folder, say, startErrand } from "../support/server.js";
 
 async function listed(version, options = {}, listing = {}) {
   const remote = await officialAgent(version, options);
@@ -42,7 +40,7 @@ describe.each(WAYS)("an official v%s agent that %s", (version, _way, options) =>
 
   test("has its task canceled when the caller cancels, running or parked", async () => {
     const { analyst, remote } = await listed(version, options);
-    const running = await analyst.send("hold", NOW);
+    const running = await analyst.send("hold", AT_ONCE);
     await expect.poll(async () => outputOf(await analyst.get(running.id))).toBe("one ");
     const parked = await analyst.send("ask");
     for (const { id } of [running, parked]) await analyst.call("CancelTask", { id });
@@ -123,7 +121,7 @@ describe.each(VERSIONS)("an official v%s agent", (version) => {
 
   test("is picked up again when its stream breaks, with nothing lost or doubled", async () => {
     const { analyst, remote } = await listed(version);
-    const { id } = await analyst.send("hold", NOW);
+    const { id } = await analyst.send("hold", AT_ONCE);
     const events = collect(analyst.stream("SubscribeToTask", { id }));
     await expect.poll(async () => outputOf(await analyst.get(id))).toBe("one ");
     remote.server.closeAllConnections();
@@ -140,7 +138,7 @@ describe.each(VERSIONS)("an official v%s agent", (version) => {
 
   test("has its task canceled even if the cancel came before it had named the task", async () => {
     const { analyst, remote } = await listed(version);
-    const { id } = await analyst.send("late", NOW);
+    const { id } = await analyst.send("late", AT_ONCE);
     await expect.poll(() => remote.runs).toHaveLength(1);
     await analyst.call("CancelTask", { id });
     remote.release();
@@ -180,7 +178,7 @@ test("a server that is stopped leaves the remote's task running, and the next on
   const remote = await officialAgent("1.0");
   const options = { db: `${folder()}/errand.db`, agents: { far: { kind: "remote" as const, url: remote.url } } };
   const first = await startErrand(options);
-  const { id } = await first.agent("far").send("hold", NOW);
+  const { id } = await first.agent("far").send("hold", AT_ONCE);
   await expect.poll(async () => outputOf(await first.agent("far").get(id))).toBe("one ");
   await first.close();
   remote.release();

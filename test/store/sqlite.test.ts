@@ -1,8 +1,8 @@
 import { symlinkSync, writeFileSync } from "node:fs";
 import Sqlite from "better-sqlite3";
 import { expect, test } from "vitest";
-import { AT_ONCE, gate, reaches, sqliteFile, withSkill } from "../engine/contract/store.js";
-import { replyOf, say, startErrand } from "../support/server.js";
+import { gate, reaches, sqliteFile, withSkill } from "../engine/contract/store.js";
+import { AT_ONCE, replyOf, say, startErrand } from "../support/server.js";
 
 test("a second server on the same file is refused, by any path, until the first has stopped", async () => {
   const db = await sqliteFile();

@@ -20,7 +20,7 @@ export async function httpServer(listener: RequestListener) {
   return { url: `http://127.0.0.1:${port}`, port, seen };
 }
 
-export interface Received {
+interface Received {
   path: string;
   headers: IncomingHttpHeaders;
   raw: string;

@@ -13,7 +13,7 @@ import * as v03Express from "a2a-sdk-v03/server/express";
 import express from "express";
 import { onTestFinished } from "vitest";
 
-export type Version = "1.0" | "0.3";
+type Version = "1.0" | "0.3";
 export const VERSIONS: Version[] = ["1.0", "0.3"];
 
 /** A server on a free loopback port, closed when the test ends. */

@@ -9,6 +9,9 @@ import { createApp, type ErrandOptions } from "../../src/app.js";
 export const ADMIN_KEY = "sk_live_admin_key_for_tests_0123456789";
 export const SECRET = "a secret that is only for tests 0123456789";
 
+/** For `say`: reply once the task is stored. */
+export const AT_ONCE = { configuration: { returnImmediately: true } };
+
 /** A folder with these files in it, removed when the test ends. */
 export function folder(files: Record<string, string | Buffer> = {}) {
   const dir = mkdtempSync(join(tmpdir(), "errand-"));
@@ -81,7 +84,10 @@ export async function listenErrand(options: ErrandOptions = {}) {
   const api = (method: string, path: string, body?: unknown, key = ADMIN_KEY) =>
     fetch(`${url}/api/v1${path}`, {
       method,
-      headers: { authorization: `Bearer ${key}`, ...(body === undefined ? {} : { "content-type": "application/json" }) },
+      headers: {
+        authorization: `Bearer ${key}`,
+        ...(body === undefined ? {} : { "content-type": "application/json" }),
+      },
       body: body === undefined ? undefined : JSON.stringify(body),
     });
   return { ...app, ...agent(), url, grpc, agent, api };

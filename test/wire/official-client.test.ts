@@ -1,44 +1,11 @@
-import { Role, TaskState } from "@a2a-js/sdk";
-import {
-  ClientFactory,
-  createAuthenticatingFetchWithRetry,
-  DefaultAgentCardResolver,
-  JsonRpcTransportFactory,
-} from "@a2a-js/sdk/client";
+import { TaskState } from "@a2a-js/sdk";
 import * as v03 from "a2a-sdk-v03/client";
 import { describe, expect, test } from "vitest";
+import { factory, params, withKey } from "../support/sdk-client.js";
 import { ADMIN_KEY, collect, folder } from "../support/server.js";
 import { numbers, startWire } from "./skills.js";
 
-const withKey = (key: string) =>
-  createAuthenticatingFetchWithRetry(fetch, {
-    headers: async () => ({ Authorization: `Bearer ${key}` }),
-    shouldRetryWithHeaders: async () => undefined,
-  });
-
 describe("the v1.0 client", () => {
-  const factory = (fetchImpl) =>
-    new ClientFactory({
-      transports: [new JsonRpcTransportFactory({ fetchImpl })],
-      cardResolver: new DefaultAgentCardResolver({ fetchImpl }),
-    });
-
-  const params = (value: string, metadata?: object) => ({
-    tenant: "",
-    message: {
-      messageId: crypto.randomUUID(),
-      contextId: "order-1234",
-      taskId: "",
-      role: Role.ROLE_USER,
-      parts: [{ content: { $case: "text", value }, mediaType: "text/plain", filename: "", metadata: undefined }],
-      metadata: undefined,
-      extensions: [],
-      referenceTaskIds: [],
-    },
-    configuration: undefined,
-    metadata,
-  });
-
   test("finds the host by its card and streams a task", async () => {
     const client = await factory(withKey(ADMIN_KEY)).createFromUrl((await startWire()).url);
     expect(client.protocolVersion).toBe("1.0");

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Engine } from "../../engine/engine.js";
 import { SkillError } from "../../engine/skill-error.js";
 import type { EventStream } from "../../engine/types.js";
@@ -12,13 +11,13 @@ import { hasEnded, isParked, stateName } from "../../protocol/states.js";
 import type { Message, Metadata, Part, StreamResponse, Task, TaskStatus } from "../../protocol/types.js";
 import type { Call } from "../call.js";
 import type { Dispatcher } from "../dispatcher.js";
+import { outlastOutage } from "../outlast-outage.js";
 import type { Job } from "./job.js";
 import { consentIn } from "./permissions.js";
 import type { Choices } from "./request.js";
 import { Slots } from "./slots.js";
 
 const MESSAGE_CHARACTERS = 8000;
-const RETRY_MS = 500;
 
 export interface Tasks {
   dispatcher: Dispatcher;
@@ -77,16 +76,11 @@ export class Crew {
     const message = { parts: [{ text }, { data }], metadata: { skill } };
     return ctx.step(name, ({ idempotencyKey }) =>
       this.#places.use(ctx.signal, async () => {
-        for (;;) {
-          try {
-            return await this.#see<Result>(name, message, idempotencyKey);
-          } catch (error) {
-            if (!(error instanceof A2AError)) throw error;
-            if (error.reason !== "UNAVAILABLE")
-              throw new SkillError(`The child task "${name}" was refused. ${error.message}`);
-            // A shutdown or an outage must not be stored as the step's result.
-            await sleep(RETRY_MS, undefined, { signal: ctx.signal });
-          }
+        try {
+          return await outlastOutage(ctx.signal, () => this.#see<Result>(name, message, idempotencyKey));
+        } catch (error) {
+          if (!(error instanceof A2AError)) throw error;
+          throw new SkillError(`The child task "${name}" was refused. ${error.message}`);
         }
       }),
     );

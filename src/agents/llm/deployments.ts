@@ -4,11 +4,17 @@ import { NO_PROVIDER } from "../../models/vendors.js";
 import type { Outbound } from "../../outbound/outbound.js";
 import type { Caller } from "../../protocol/caller.js";
 import { A2AError, invalidField } from "../../protocol/errors.js";
-import { deleteAgentRecord, findAgentRecord, saveAgentRecord, setAgentSwitch } from "../../store/agents.js";
+import {
+  type AgentRecord,
+  deleteAgentRecord,
+  findAgentRecord,
+  saveAgentRecord,
+  setAgentSwitch,
+} from "../../store/agents.js";
 import type { Revision } from "../../store/revision.js";
 import type { Vault } from "../../store/vault.js";
 import { agentUrl, cardUrl } from "../agent.js";
-import type { AgentRecord, RegisteredAgent, Registry } from "../registry.js";
+import type { RegisteredAgent, Registry } from "../registry.js";
 import { masked, placesOf, unmasked } from "./credentials.js";
 import type { Deployment, DeploymentRequest } from "./deployment.js";
 import { compileSchema } from "./tools/input-check.js";

@@ -1,6 +1,6 @@
 import { AgentClient, type ClientOptions } from "../../client/agent-client.js";
 import { AgentError } from "../../client/agent-error.js";
-import { checkAgent } from "../../client/check/check.js";
+import { checkAgentAt } from "../../client/check/check.js";
 import type { CheckReport } from "../../client/check/report.js";
 import { type Credentials, credentialHeaders } from "../../client/credentials.js";
 import { discover } from "../../client/discover.js";
@@ -82,7 +82,7 @@ export class Link {
   /** A submitted listing is checked at the endpoint that is on record, whatever its card has come to say. */
   async check(pinned?: Endpoint): Promise<CheckReport> {
     const { url, endpoint, profile } = this.#listing;
-    const report = await checkAgent(url, { ...this.#options, endpoint, profile, bindings: BINDINGS, pinned });
+    const report = await checkAgentAt(url, { ...this.#options, endpoint, profile, bindings: BINDINGS }, pinned);
     const concealer = this.concealer();
     return { ...report, checks: report.checks.map((one) => ({ ...one, detail: concealer.credentials(one.detail) })) };
   }

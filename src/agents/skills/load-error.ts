@@ -13,7 +13,7 @@ interface Fault {
 }
 
 /** The text of each of the author's files that this load has read. */
-export type Sources = (file: string) => string | undefined;
+type Sources = (file: string) => string | undefined;
 
 export function shortPath(file: string): string {
   const near = relative(process.cwd(), file);

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { buffer } from "node:stream/consumers";
-import type { Message, Metadata, Part, SendMessageRequest } from "../../client/vocabulary.js";
+import { isObject, type Message, type Metadata, type Part, type SendMessageRequest } from "../../client/vocabulary.js";
 import type { Flags } from "./flags.js";
 
 export const userMessage = (parts: Part[]): Message => ({ messageId: crypto.randomUUID(), role: "ROLE_USER", parts });
@@ -35,10 +35,8 @@ function parseJson(flag: string, text: string): unknown {
 
 function metadataOf({ metadata, skill }: Flags): Metadata | undefined {
   const given = metadata === undefined ? undefined : parseJson("--metadata", metadata);
-  if (given !== undefined && (typeof given !== "object" || given === null || Array.isArray(given))) {
-    throw new Error("--metadata must be a JSON object.");
-  }
-  return skill ? { ...given, skill } : (given as Metadata | undefined);
+  if (given !== undefined && !isObject(given)) throw new Error("--metadata must be a JSON object.");
+  return skill ? { ...given, skill } : given;
 }
 
 export async function compose(flags: Flags, words: string[]): Promise<SendMessageRequest> {

@@ -11,8 +11,6 @@ export interface CheckOptions extends Omit<ConnectOptions, "signal"> {
   /** What to say to the agent. */
   text?: string;
   skill?: string;
-  /** Where to call it, whatever its card says. */
-  pinned?: Endpoint;
 }
 
 type Findings = Partial<Record<Check["name"], Finding>>;
@@ -43,8 +41,8 @@ function judgeCard({ card, url }: Discovery): Finding {
 }
 
 /** The card's own profile first. Cards are often wrong about it, so the others follow. */
-function candidates(found: Discovery, options: CheckOptions): Endpoint[] {
-  const best = options.pinned ?? chooseEndpoint(found, options);
+function candidates(found: Discovery, options: CheckOptions, pinned: Endpoint | undefined): Endpoint[] {
+  const best = pinned ?? chooseEndpoint(found, options);
   if (options.profile !== undefined || best.binding !== "JSONRPC") return [best];
   const others = PROFILE_NAMES.filter((profile) => profile !== best.profile);
   return [best, ...others.map((profile) => ({ ...best, profile }))];
@@ -73,12 +71,17 @@ async function firstThatFits(subjects: probes.Subject[]): Promise<[probes.Subjec
  * Finds out whether an agent is fit to be listed: its card, credentials, text and JSON parts, reading a task back,
  * the time budget, and streaming. It sends the agent three messages.
  */
-export async function checkAgent(url: string, given: CheckOptions = {}): Promise<CheckReport> {
+export function checkAgent(url: string, options: CheckOptions = {}): Promise<CheckReport> {
+  return checkAgentAt(url, options);
+}
+
+/** `pinned` is where to call the agent, whatever its card says. */
+export async function checkAgentAt(url: string, given: CheckOptions, pinned?: Endpoint): Promise<CheckReport> {
   let found: Discovery;
   let endpoints: Endpoint[];
   try {
     found = await discover(url, { ...given, headers: headersFor(given) });
-    endpoints = candidates(found, given);
+    endpoints = candidates(found, given, pinned);
   } catch (error) {
     return report({ card: failure(error) });
   }

@@ -3,7 +3,6 @@ import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
 import { agentUrl, cardUrl, HOST } from "../../agents/agent.js";
 import type { RegisteredAgent } from "../../agents/registry.js";
-import { A2AError } from "../../protocol/errors.js";
 import type { ServerContext } from "../context.js";
 import { baseUrlOf } from "../http-call.js";
 import { type AgentDetail, type AgentSummary, agentDetail, agentSummary } from "./agent-shapes.js";
@@ -34,8 +33,7 @@ export function agentRoutes(scope: FastifyInstance, context: ServerContext): voi
   const app = scope.withTypeProvider<ZodTypeProvider>();
 
   function describe(request: FastifyRequest, id: string): AgentDetail {
-    const found = registry.find(id);
-    if (!found) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
+    const found = registry.require(id);
     const baseUrl = baseUrlOf(context, request);
     return { ...summarize(found, baseUrl), card: cards.card(found.agent, baseUrl, { extended: true }) };
   }

@@ -4,10 +4,10 @@ import { z } from "zod";
 import { audit, balance, entry, type Ledger, movement } from "../../billing/ledger.js";
 import type { Payments } from "../../billing/payments.js";
 import { A2AError } from "../../protocol/errors.js";
+import { paged, pageSize } from "./paging.js";
 
 const tags = ["credits"];
 const params = z.object({ account: z.string().describe("A key's name, or an account such as platform:fees") });
-const pageSize = z.coerce.number().int().min(1).max(500).default(50);
 const byId = z.object({ pageSize, pageToken: z.coerce.number().int().positive().optional() });
 const nextPageToken = z.string().describe("Empty on the last page");
 
@@ -26,11 +26,6 @@ const payment = z.object({
   payTo: z.string(),
   transaction: z.string().optional(),
 });
-
-/** `found` holds one more than a page if there is another. */
-function paged<T>(found: T[], size: number, key: keyof T): [T[], string] {
-  return [found.slice(0, size), found.length > size ? `${found[size - 1]?.[key]}` : ""];
-}
 
 function readable({ caller }: FastifyRequest, account: string): string {
   if (caller.admin || caller.name === account) return account;

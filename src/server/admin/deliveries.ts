@@ -2,6 +2,7 @@ import type { FastifyInstance } from "fastify";
 import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
 import type { Deliveries } from "../../push/deliveries.js";
+import { paged, pageSize } from "./paging.js";
 
 const state = z.enum(["pending", "delivered", "failed"]);
 const deliveryId = z.coerce.number().int().positive();
@@ -34,7 +35,7 @@ export function deliveryRoutes(scope: FastifyInstance, deliveries: Deliveries): 
         querystring: z.object({
           taskId: z.guid().optional(),
           state: state.optional(),
-          pageSize: z.coerce.number().int().min(1).max(500).default(50),
+          pageSize,
           pageToken: deliveryId.optional(),
         }),
         response: { 200: z.object({ deliveries: z.array(delivery), nextPageToken: z.string() }) },
@@ -42,8 +43,8 @@ export function deliveryRoutes(scope: FastifyInstance, deliveries: Deliveries): 
     },
     async ({ query: { taskId, state, pageSize, pageToken } }) => {
       const found = await deliveries.list({ task: taskId, state, before: pageToken, limit: pageSize + 1 });
-      const page = found.slice(0, pageSize);
-      return { deliveries: page, nextPageToken: found.length > pageSize ? `${page.at(-1)?.id}` : "" };
+      const [page, nextPageToken] = paged(found, pageSize, "id");
+      return { deliveries: page, nextPageToken };
     },
   );
 

@@ -63,7 +63,11 @@ interface TaskSearch {
 export function taskRoutes(scope: FastifyInstance, context: ServerContext, tasks: TaskSearch): void {
   const { engine, dispatcher, access } = context;
   const app = scope.withTypeProvider<ZodTypeProvider>();
-  const described = <Request, Response>(summary: string, request: Request, response: Response) => ({
+  const described = <Request, Response>(
+    summary: string,
+    request: Request,
+    response: Response,
+  ): { schema: Request & { response: { 200: Response } } } => ({
     schema: { tags, summary, ...request, response: { 200: response } },
   });
   const rowOf = (taskId: string): Promise<TaskRow> => engine.tasks.row(undefined, taskId);

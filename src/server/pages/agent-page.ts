@@ -1,6 +1,6 @@
 import type { FastifyInstance } from "fastify";
 import { cardUrl, HOST } from "../../agents/agent.js";
-import { A2AError } from "../../protocol/errors.js";
+import { noAgent } from "../../agents/dispatcher.js";
 import type { ServerContext } from "../context.js";
 import { AGENT_PATHS, agentIdOf, baseUrlOf } from "../http-call.js";
 
@@ -13,7 +13,7 @@ export function agentPageRoutes(app: FastifyInstance, context: ServerContext): v
       gate.requireEnabled();
       const id = agentIdOf(request);
       const agent = registry.callable(id);
-      if (!agent) throw new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+      if (!agent) throw noAgent(id);
       const baseUrl = baseUrlOf(context, request);
       const { HEADERS, describeCard } = await import("./card-page.js");
       const card = cards.card(agent, baseUrl);

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import MarkdownIt from "markdown-it";
 
-export interface Found {
+interface Found {
   text: string;
   line: number;
 }

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { checkSettings } from "../../../src/config/check.js";
 import { readConfigFile } from "../../../src/config/file.js";
 import { settings } from "../../../src/config/schema.js";
-import { isMapping } from "../../../src/config/source.js";
+import { isObject } from "../../../src/protocol/json.js";
 import { folder } from "../../support/server.js";
 import { fault, type Page } from "./page.js";
 
@@ -34,7 +34,7 @@ const sectionsWith = (key: string) =>
   everywhere(ROOT).filter((schema) => forms(schema).some((form) => form.properties?.[key]));
 
 const keyPaths = (value: unknown, at: string[] = []): string[][] =>
-  isMapping(value)
+  isObject(value)
     ? Object.entries(value).flatMap(([key, inner]) => [[...at, key], ...keyPaths(inner, [...at, key])])
     : [];
 

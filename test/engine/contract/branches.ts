@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import { describe, expect, test, vi } from "vitest";
-import { replyOf } from "../../support/server.js";
-import { AT_ONCE, forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
+import { AT_ONCE, replyOf } from "../../support/server.js";
+import { forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
 
 const answered = async (server) => server.send("yes", { taskId: (await server.send("go")).id });
 

@@ -2,8 +2,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { serveErrand } from "../../support/process.js";
-import { collect, folder, replyOf, say } from "../../support/server.js";
-import { AT_ONCE, type NewDatabase, reaches, replyFrom, said, stateOf } from "./store.js";
+import { AT_ONCE, collect, folder, replyOf, say } from "../../support/server.js";
+import { type NewDatabase, reaches, replyFrom, said, stateOf } from "./store.js";
 
 const HEAD = `import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";`;

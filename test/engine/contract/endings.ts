@@ -1,7 +1,7 @@
 import { SkillError } from "errand-a2a";
 import { describe, expect, test, vi } from "vitest";
-import { replyOf } from "../../support/server.js";
-import { AT_ONCE, forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
+import { AT_ONCE, replyOf } from "../../support/server.js";
+import { forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
 
 export function endingCases(db: NewDatabase) {
   describe("the ways in which a run ends", () => {

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { collect, replyOf, say } from "../../support/server.js";
-import { AT_ONCE, type NewDatabase, replyFrom, stateOf, withSkill } from "./store.js";
+import { AT_ONCE, collect, replyOf, say } from "../../support/server.js";
+import { type NewDatabase, replyFrom, stateOf, withSkill } from "./store.js";
 
 const FINAL = ["COMPLETED", "CANCELED", "FAILED"];
 

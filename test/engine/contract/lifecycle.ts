@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { collect, replyOf, say } from "../../support/server.js";
-import { AT_ONCE, forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
+import { AT_ONCE, collect, replyOf, say } from "../../support/server.js";
+import { forever, gate, type NewDatabase, reaches, said, stateOf, withSkill } from "./store.js";
 
 export function lifecycleCases(db: NewDatabase) {
   describe("a task's life", () => {

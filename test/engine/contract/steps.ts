@@ -1,7 +1,7 @@
 import { SkillError } from "errand-a2a";
 import { describe, expect, test } from "vitest";
-import { collect, replyOf } from "../../support/server.js";
-import { AT_ONCE, forever, gate, type NewDatabase, reaches, replyFrom, said, stateOf, withSkill } from "./store.js";
+import { AT_ONCE, collect, replyOf } from "../../support/server.js";
+import { forever, gate, type NewDatabase, reaches, replyFrom, said, stateOf, withSkill } from "./store.js";
 
 export function stepCases(db: NewDatabase) {
   describe("steps and questions", () => {

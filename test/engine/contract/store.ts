@@ -7,8 +7,6 @@ export type NewDatabase = () => Promise<string>;
 
 export const sqliteFile: NewDatabase = async () => join(folder(), "errand.db");
 
-export const AT_ONCE = { configuration: { returnImmediately: true } };
-
 /** A server with one skill, which can be stopped and started again on the same database. */
 export async function withSkill(newDatabase: NewDatabase, skill, options = {}) {
   const db = await newDatabase();

@@ -1,11 +1,10 @@
 import { readFile } from "node:fs/promises";
 import { expect, test } from "vitest";
-import { startErrand } from "../../support/server.js";
+import { AT_ONCE, startErrand } from "../../support/server.js";
 import { textOf, textsOf, withBrowser } from "./browser.js";
 import { PNG, startShop } from "./shop.js";
 
 const open = withBrowser();
-const NOW = { configuration: { returnImmediately: true } };
 
 test("the list takes in new tasks and their changes by itself, and its filters are in its address", async () => {
   const shop = await startShop();
@@ -14,7 +13,7 @@ test("the list takes in new tasks and their changes by itself, and its filters a
   const titles = page.locator(".row-link");
   await page.getByText("No tasks yet").waitFor();
 
-  const counting = await shop.send("Count aisle 4", { skill: "stocktake", ...NOW });
+  const counting = await shop.send("Count aisle 4", { skill: "stocktake", ...AT_ONCE });
   await textsOf(page.locator("tbody .badge")).toEqual(["Working"]);
   await shop.call("CancelTask", { id: counting.id });
   await shop.agent(undefined, key).send("Refund 1042", { skill: "refund" });
@@ -118,7 +117,7 @@ test("a question is answered from the task's page, and a running task is cancele
   await button("Answer for env").click();
   await textOf(region("Reply")).toContain("Refunded.");
 
-  const counting = await shop.send("Count", { skill: "stocktake", ...NOW });
+  const counting = await shop.send("Count", { skill: "stocktake", ...AT_ONCE });
   await page.goto(`${shop.url}/console/tasks/${counting.id}`);
   await button("Cancel task").click();
   await button("Cancel task", dialog).click();
@@ -168,7 +167,7 @@ test("a long timeline is loaded as far as the reader asks, and a run of chunks g
       },
     },
   });
-  const task = await errand.send("Go", { skill: "long", ...NOW });
+  const task = await errand.send("Go", { skill: "long", ...AT_ONCE });
   const { page, button, head } = await open(errand.url, `/console/tasks/${task.id}`);
   const written = page.locator(".timeline .words", { hasText: "Wrote" });
   await textsOf(written).toEqual(["Wrote reply one"]);

@@ -8,9 +8,9 @@ import { pipeline } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { parse } from "yaml";
-import { NOW, resultOf, startShop, stateOf, wordsOf } from "../../coding/shop.js";
+import { resultOf, startShop, stateOf, wordsOf } from "../../coding/shop.js";
 import { listenProvider, type Script } from "../../support/provider.js";
-import { folder } from "../../support/server.js";
+import { AT_ONCE, folder } from "../../support/server.js";
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 const OPENCODE = here(`node_modules/opencode-linux-${process.arch}/bin/opencode`);
@@ -123,7 +123,7 @@ describe("the real opencode", () => {
   it("is canceled in mid-command", async () => {
     const sleep = `sleep 240.${randomInt(1e9)}`;
     const shop = await startOpencode([bash(`${sleep}; touch late`), "Done."], { permissions: "allow" });
-    const { id } = await shop.send("Take your time", NOW);
+    const { id } = await shop.send("Take your time", AT_ONCE);
     await expect.poll(() => running(sleep), { timeout: 200_000, interval: 500 }).toHaveLength(1);
     expect(stateOf(await shop.call("CancelTask", { id }))).toBe("CANCELED");
     await expect.poll(() => [...running(sleep), ...running(OPENCODE), ...shop.worktrees()]).toEqual([]);

@@ -1,10 +1,10 @@
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { checkOneHistory, playSkill } from "../../engine/contract/history.js";
-import { AT_ONCE, forever, gate, reaches, replyFrom, stateOf } from "../../engine/contract/store.js";
+import { forever, gate, reaches, replyFrom, stateOf } from "../../engine/contract/store.js";
 import { startPostgres } from "../../support/postgres.js";
 import { serveErrand } from "../../support/process.js";
 import { startProxy } from "../../support/proxy.js";
-import { collect, folder, replyOf, say, startErrand } from "../../support/server.js";
+import { AT_ONCE, collect, folder, replyOf, say, startErrand } from "../../support/server.js";
 
 const postgres = await startPostgres();
 afterAll(() => postgres.remove());

@@ -2,9 +2,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { startPostgres } from "../../support/postgres.js";
 import { runErrand, serveErrand } from "../../support/process.js";
 import { officialAgent, outputOf } from "../../support/remote.js";
-import { ADMIN_KEY, folder, SECRET } from "../../support/server.js";
-
-const NOW = { configuration: { returnImmediately: true } };
+import { ADMIN_KEY, AT_ONCE, folder, SECRET } from "../../support/server.js";
 
 test("on two PostgreSQL nodes a listing is shared, a cancel crosses nodes, and a dead node's call is taken over", async () => {
   const postgres = await startPostgres();
@@ -31,7 +29,7 @@ test("on two PostgreSQL nodes a listing is shared, a cancel crosses nodes, and a
   expect(outputOf(await b.agent(id).send("hi"))).toBe("You said: hi");
   expect(outputOf(await b.agent("configured").send("hi"))).toBe("You said: hi");
 
-  const [kept, dropped] = [await a.agent(id).send("hold", NOW), await a.agent(id).send("hold", NOW)];
+  const [kept, dropped] = [await a.agent(id).send("hold", AT_ONCE), await a.agent(id).send("hold", AT_ONCE)];
   for (const task of [kept, dropped])
     await expect.poll(async () => outputOf(await b.agent(id).get(task.id))).toBe("one ");
   await b.agent(id).call("CancelTask", { id: dropped.id });

@@ -3,9 +3,7 @@ import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
 import { runErrand, serveErrand } from "../../support/process.js";
 import { outputOf } from "../../support/remote.js";
-import { folder } from "../../support/server.js";
-
-const NOW = { configuration: { returnImmediately: true } };
+import { AT_ONCE, folder } from "../../support/server.js";
 
 async function pythonAgent(release: string) {
   const child = spawn(`.venv-a2a${release}/bin/python`, ["-B", `test/full/remote/agent_${release}.py`], {
@@ -38,7 +36,7 @@ test.each([
     expect(asked.status.message.parts).toEqual([{ text: "Which year?" }]);
     expect(outputOf(await agent.send("2025", { taskId: asked.id }))).toBe("You said: 2025");
 
-    const [kept, dropped] = [await agent.send("hold", NOW), await agent.send("hold", NOW)];
+    const [kept, dropped] = [await agent.send("hold", AT_ONCE), await agent.send("hold", AT_ONCE)];
     for (const { id } of [kept, dropped]) await expect.poll(async () => outputOf(await agent.get(id))).toBe("one ");
     await agent.call("CancelTask", { id: dropped.id });
     await expect.poll(async () => (await remote.ask("/seen")).canceled).toHaveLength(1);

@@ -5,7 +5,7 @@ import { ExactEvmScheme } from "@x402/evm/exact/server";
 import { NETWORK } from "./chain.js";
 
 /** Collects a request's payment. With a `refusal` the answer is 402; the headers go into the answer either way. */
-export type Paywall = (request: IncomingMessage) => Promise<{ headers: Record<string, string>; refusal?: unknown }>;
+type Paywall = (request: IncomingMessage) => Promise<{ headers: Record<string, string>; refusal?: unknown }>;
 
 const extra = { name: "Test Dollar", version: "1" };
 const urlOf = (request: IncomingMessage) => `http://${request.headers.host}${request.url}`;

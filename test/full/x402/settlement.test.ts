@@ -1,9 +1,9 @@
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { AT_ONCE, books, SOUND } from "../../billing/shop.js";
+import { books, SOUND } from "../../billing/shop.js";
 import { runErrand, serveErrand } from "../../support/process.js";
 import { httpServer, never } from "../../support/receiver.js";
-import { ADMIN_KEY, folder, replyOf, startErrand } from "../../support/server.js";
+import { ADMIN_KEY, AT_ONCE, folder, replyOf, startErrand } from "../../support/server.js";
 import { NETWORK, startChain } from "./chain.js";
 import { paywalls } from "./paywalls.js";
 

@@ -2,10 +2,9 @@
 // so that an error names the field as the caller wrote it. The operations check the rest.
 
 import { z } from "zod";
-import { defined, isObject } from "../../../protocol/json.js";
+import { camelCase, defined, isObject } from "../../../protocol/json.js";
 import { reader } from "../../../protocol/requests.js";
-
-const camelCase = (name: string): string => name.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+import { base64 } from "../../../protocol/v03/schemas.js";
 
 /** As ProtoJSON is read: a field may have its proto name, and null counts as absent. */
 function withJsonNames(json: unknown): unknown {
@@ -15,7 +14,8 @@ function withJsonNames(json: unknown): unknown {
   );
 }
 
-const proto = <Shape extends z.ZodRawShape>(shape: Shape) => z.preprocess(withJsonNames, z.object(shape));
+const proto = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> =>
+  z.preprocess(withJsonNames, z.object(shape));
 
 const words = z.string().optional();
 const unchecked = z.unknown().optional();
@@ -24,10 +24,7 @@ const isOneOf = (...values: unknown[]): boolean => values.filter((value) => valu
 // A file's `name` and a part's `metadata` came to the proto after its tag v0.3.0.
 const file = proto({
   fileWithUri: words,
-  fileWithBytes: z
-    .string()
-    .regex(/^[\w+/-]*={0,2}$/, "Expected base64")
-    .optional(),
+  fileWithBytes: base64.optional(),
   mimeType: words,
   name: words,
 })

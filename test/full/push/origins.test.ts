@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { pushTo, skills } from "../push/skills.js";
-import { LOOPBACK, never, startReceiver, stateIn } from "../support/receiver.js";
-import { startErrand } from "../support/server.js";
+import { pushTo, skills } from "../../push/skills.js";
+import { LOOPBACK, never, startReceiver, stateIn } from "../../support/receiver.js";
+import { startErrand } from "../../support/server.js";
 
 test("many origins that never answer, each with many URLs, delay no other", async () => {
   const errand = await startErrand({
