@@ -3,8 +3,9 @@
 set -euo pipefail
 
 if ! python3 -c 'import ensurepip' 2>/dev/null; then
-  apt-get update -qq
-  apt-get install -y -qq python3 python3-venv
+  as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root apt-get install -y -qq python3 python3-venv
 fi
 
 install() {
