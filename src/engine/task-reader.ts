@@ -6,14 +6,14 @@ import type { ListTasksRequest, ListTasksResponse, Task } from "../protocol/type
 import type { Database } from "../store/database.js";
 import { GroupRead, type Opening } from "../store/group-read.js";
 import { countTasks, listTasks, type Position } from "../store/task-list.js";
-import { readPage, readTalk } from "../store/task-log.js";
+import { measureTalk, readPage, readTalk } from "../store/task-log.js";
 import { findEarlierTasks, findTask } from "../store/task-queries.js";
 import type { Scope, TaskRow } from "../store/task-row.js";
 import type { RunTask, Turn } from "./types.js";
 
 const DEFAULT_PAGE_SIZE = 50;
-/** A page with artifacts ends early once it holds this much output. */
-const PAGE_OUTPUT_BYTES = 16 * 1024 * 1024;
+/** A page ends early once it holds this much. */
+const PAGE_BYTES = 16 * 1024 * 1024;
 
 const tokenOf = ({ updated, id }: Position): string => Buffer.from(`${updated} ${id}`).toString("base64url");
 
@@ -74,7 +74,7 @@ export class TaskReader {
   }
 
   async list(scope: Scope, request: ListTasksRequest): Promise<ListTasksResponse> {
-    const { contextId, status, statusTimestampAfter, pageToken, historyLength } = request;
+    const { contextId, status, statusTimestampAfter, pageToken, historyLength, includeArtifacts } = request;
     const pageSize = request.pageSize || DEFAULT_PAGE_SIZE;
     const after = pageToken ? positionOf(pageToken) : undefined;
     if (contextId?.includes("\0")) return { tasks: [], nextPageToken: "", pageSize, totalSize: 0 };
@@ -84,20 +84,27 @@ export class TaskReader {
       listTasks(this.db, filter, after, pageSize + 1),
       countTasks(this.db, filter),
     ]);
-    const rows = found.slice(0, pageSize);
-    const tasks = await (request.includeArtifacts ? this.#whole(rows, historyLength) : this.#talk(rows, historyLength));
-    const last = tasks.length < found.length ? rows[tasks.length - 1] : undefined;
+    const rows = await this.#fitting(found.slice(0, pageSize), includeArtifacts);
+    const tasks = await (includeArtifacts ? this.#whole(rows, historyLength) : this.#talk(rows, historyLength));
+    const last = rows.length < found.length ? rows.at(-1) : undefined;
     return { tasks, nextPageToken: last ? tokenOf(last) : "", pageSize, totalSize };
+  }
+
+  async #fitting(rows: readonly TaskRow[], withOutput: boolean | undefined): Promise<TaskRow[]> {
+    const ids = rows.map((row) => row.id);
+    const talk = await measureTalk(this.db, ids);
+    let bytes = 0;
+    return rows.filter((row) => {
+      const fits = bytes <= PAGE_BYTES;
+      // Not their sum, since messages and output may share the rows of the log.
+      bytes += Math.max(talk.get(row.id) ?? 0, withOutput ? row.output : 0);
+      return fits;
+    });
   }
 
   async #whole(rows: readonly TaskRow[], historyLength: number | undefined): Promise<Task[]> {
     const tasks: Task[] = [];
-    let output = 0;
-    for (const row of rows) {
-      if (output > PAGE_OUTPUT_BYTES) break;
-      output += row.output;
-      tasks.push({ artifacts: [], ...(await this.#fold(row)).task(historyLength) });
-    }
+    for (const row of rows) tasks.push({ artifacts: [], ...(await this.#fold(row)).task(historyLength) });
     return tasks;
   }
 

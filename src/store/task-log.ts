@@ -70,6 +70,16 @@ export function pageOf(rows: readonly StoredRow[], after: number, limit: number)
   return { seq: after + 1, entries: entries.slice(after - last.last_seq), nextRows };
 }
 
+/** For each task, the size in bytes of what `readTalk` would give. Neither database loads a text to measure it. */
+export async function measureTalk(db: Database, ids: readonly string[]): Promise<Map<string, number>> {
+  const rows = await db.all<{ task: string; bytes: number }>(
+    `SELECT task, sum(octet_length(entries)) AS bytes FROM task_log
+     WHERE task ${db.dialect.inList} AND talk = 1 GROUP BY task`,
+    [JSON.stringify(ids)],
+  );
+  return new Map(rows.map(({ task, bytes }) => [task, bytes]));
+}
+
 /** For each task, at least its messages and statuses, in order. */
 export async function readTalk(db: Database, ids: readonly string[]): Promise<Pick<LogRow, "task" | "entries">[]> {
   const sql = `SELECT task, entries FROM task_log WHERE task ${db.dialect.inList} AND talk = 1 ORDER BY task, last_seq`;

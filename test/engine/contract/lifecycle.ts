@@ -200,6 +200,19 @@ export function lifecycleCases(db: NewDatabase) {
       }
     });
 
+    test.each([
+      ["messages", { metadata: { padding: "x".repeat(9 * 2 ** 20) } }, "ok", false],
+      ["artifacts", {}, "x".repeat(9 * 2 ** 20), true],
+    ])("a page ends early when its %s are large, and the next goes on", async (_, extra, reply, includeArtifacts) => {
+      const server = await withSkill(db, () => reply);
+      const ids: string[] = [];
+      while (ids.length < 3) ids.push((await server.send("go", extra)).id);
+      const first = await server.call("ListTasks", { includeArtifacts });
+      const second = await server.call("ListTasks", { includeArtifacts, pageToken: first.nextPageToken });
+      expect([first.tasks.length, second.nextPageToken]).toEqual([2, ""]);
+      expect([...first.tasks, ...second.tasks].map((task) => task.id)).toEqual(ids.reverse());
+    });
+
     test("ids with a NUL find nothing, and a context cannot have one", async () => {
       const server = await withSkill(db, () => "ok");
       await expect(server.get("a\0b")).rejects.toMatchObject({ code: -32001 });
