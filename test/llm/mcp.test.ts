@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { createMcpHandler, WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/server";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { startEndpoint, startProvider, transcriptOf } from "../support/models.js";
 import { replyOf, startErrand } from "../support/server.js";
 import { createCrm } from "./crm-server.js";
@@ -137,4 +137,18 @@ test("a permission holds under the name that the model sees, too", async () => {
   const { url } = await serve(createMcpHandler(createCrm).fetch);
   const { server } = await start(withCrm({ url, permissions: { crm_erase: "ask" } }));
   expect((await server.agent("a").send("crm_erase")).status.state).toBe("TASK_STATE_INPUT_REQUIRED");
+});
+
+test("a permission for a tool that the server does not have is logged, once", async () => {
+  const { url } = await serve(createMcpHandler(createCrm).fetch);
+  const { server } = await start(withCrm({ url, permissions: { erse: "deny", lookup: "allow", crm_erase: "ask" } }));
+  const warn = vi.spyOn(server.host.log, "warn");
+  await server.agent("a").send("crm_lookup");
+  await server.agent("a").send("crm_lookup");
+  expect(warn.mock.calls).toEqual([
+    [
+      { agent: "a", server: "crm", unknown: ["erse"], tools: expect.arrayContaining(["erase"]) },
+      "A permission names a tool that the MCP server does not have",
+    ],
+  ]);
 });

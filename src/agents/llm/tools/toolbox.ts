@@ -60,6 +60,7 @@ const permits = ({ permission }: Tool, consented: boolean): boolean => consented
 export class Toolbox {
   readonly #servers: McpServer[];
   readonly #redactors: ((text: string) => string)[];
+  readonly #checked = new Set<McpServer>();
   #declared: Promise<Tool[]> | undefined;
 
   constructor(
@@ -160,7 +161,9 @@ export class Toolbox {
     const mcp = await this.services.mcp();
     const permissions = new Map(Object.entries(server.permissions ?? {}));
     try {
-      return (await mcp.use(server, (connection) => connection.tools())).map(({ name, description, inputSchema }) => ({
+      const listed = await mcp.use(server, (connection) => connection.tools());
+      this.#checkPermissions(server, listed);
+      return listed.map(({ name, description, inputSchema }) => ({
         name: mcpToolName(server.name, name),
         description,
         inputSchema,
@@ -172,6 +175,18 @@ export class Toolbox {
       log.warn({ agent: server.agent, server: server.name, reason }, "An MCP server cannot be reached");
       return undefined;
     }
+  }
+
+  /** Only a warning, since a server may drop a tool. But a misspelt `deny` leaves its tool in reach. */
+  #checkPermissions(server: McpServer, listed: readonly { name: string }[]): void {
+    if (this.#checked.has(server)) return;
+    this.#checked.add(server);
+    const tools = listed.map(({ name }) => name);
+    const known = new Set(tools.flatMap((name) => [name, mcpToolName(server.name, name)]));
+    const unknown = Object.keys(server.permissions ?? {}).filter((name) => !known.has(name));
+    if (unknown.length === 0) return;
+    const about = { agent: server.agent, server: server.name, unknown, tools };
+    this.services.log.warn(about, "A permission names a tool that the MCP server does not have");
   }
 
   #redact(text: string): string {
