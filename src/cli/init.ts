@@ -53,7 +53,9 @@ function init(folder: string, flags: OutputFlags): void {
 
   const lines = [...created.map((file) => `Created ${file}`), ...kept.map((file) => `Kept ${file} as it is`)];
   const where = folder === "." ? "" : `, in ${folder}`;
-  print(flags, { created, kept }, `${lines.join("\n")}\n\nNext${where}: errand serve --watch`);
+  // A project's own copy is not on the user's PATH.
+  const errand = process.argv[1]?.includes("node_modules") ? "npx errand" : "errand";
+  print(flags, { created, kept }, `${lines.join("\n")}\n\nNext${where}: ${errand} serve --watch`);
 }
 
 export function addInitCommand(program: Command): void {

@@ -59,7 +59,7 @@ test.for([20, 24].flatMap((major) => Object.keys(specs).map((source) => ({ major
       npm_config_better_sqlite3_local_prebuilds: join(RUNTIMES, "prebuilds"),
     };
     await run(["npm", "install", "--no-audit", "--no-fund", "--prefer-offline", specs[source]], cwd, env);
-    await run(["errand", "init"], cwd, env);
+    expect(await run(["errand", "init"], cwd, env)).toContain("Next: npx errand serve");
     writeFileSync(join(cwd, "skills/runtime.ts"), "export default (): string => process.version;");
 
     const server = spawn("errand", ["serve", "--port", "0", "--json"], { cwd, env });
