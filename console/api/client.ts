@@ -8,6 +8,10 @@ export class ApiError extends Error {
   }
 }
 
+/** Whether the same request may do better later. An error of any other class is a body that broke off. */
+export const mayPass = (error: unknown): boolean =>
+  !(error instanceof ApiError) || error.status === 0 || error.status === 429 || error.status >= 500;
+
 type Query = Record<string, string | number | readonly string[] | null | undefined>;
 
 /** Leaves out what is empty, and repeats the name of a list. */

@@ -1,15 +1,23 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { useSession } from "../shell/session.js";
+import { mayPass } from "./client.js";
+
+const RETRY_MS = 2000;
+/** A frozen server refuses nothing, and what it last said must not pass for the present. */
+const OVERDUE_MS = 10_000;
 
 export interface Resource<Data> {
   data: Data | undefined;
   /** From the latest try. `data` is then what an earlier one gave. */
   error: Error | undefined;
+  /** Whether `data` belongs to an earlier name. */
+  stale: boolean;
   reload(): void;
 }
 
 /**
  * Loads when `name` changes, and again `everyMs` after each answer while the page is in view.
+ * A failure that may pass is tried again, with or without `everyMs`.
  * What was loaded stays until its replacement arrives, so that a change of filter does not blank the view.
  */
 export function usePolled<Data>(
@@ -31,15 +39,20 @@ export function usePolled<Data>(
       if (document.hidden) document.addEventListener("visibilitychange", whenInView, { once: true, signal });
       else void poll();
     };
+    const fail = (error: Error): void =>
+      setState((known) => ({ name, data: known.name === name ? known.data : undefined, error }));
     async function poll(): Promise<void> {
+      let waitMs = everyMs;
+      timer = setTimeout(fail, OVERDUE_MS, new Error("The server is slow to answer."));
       try {
         const data = await latest.current(signal);
         if (!signal.aborted) setState({ name, data });
       } catch (error) {
-        if (signal.aborted) return;
-        setState((known) => ({ name, data: known.name === name ? known.data : undefined, error: error as Error }));
+        if (!signal.aborted) fail(error as Error);
+        if (mayPass(error)) waitMs ??= RETRY_MS;
       }
-      if (everyMs && !signal.aborted) timer = setTimeout(whenInView, everyMs);
+      clearTimeout(timer);
+      if (waitMs && !signal.aborted) timer = setTimeout(whenInView, waitMs);
     }
     void poll();
     return () => {
@@ -48,7 +61,9 @@ export function usePolled<Data>(
     };
   }, [name, everyMs, round]);
 
-  return { data: state.data, error: state.error, reload: () => setRound((count) => count + 1) };
+  const stale = state.data !== undefined && state.name !== name;
+  const error = state.name === name ? state.error : undefined;
+  return { data: state.data, error, stale, reload: () => setRound((count) => count + 1) };
 }
 
 /** A route under /api/v1. Without one, nothing is loaded. */

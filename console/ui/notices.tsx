@@ -56,9 +56,9 @@ export function Empty({ title, children }: { title: string; children: ComponentC
 
 export function Loaded<Data>({ of, children }: { of: Resource<Data>; children(data: Data): ComponentChildren }): VNode {
   return (
-    <>
+    <div class="loaded" aria-busy={of.stale}>
       <Problem error={of.error} />
       {of.data !== undefined ? children(of.data) : !of.error && <p class="loading">Loading…</p>}
-    </>
+    </div>
   );
 }

@@ -1,4 +1,11 @@
-import { type Browser, type BrowserContextOptions, chromium, type Locator } from "playwright-core";
+import {
+  type Browser,
+  type BrowserContextOptions,
+  chromium,
+  type Locator,
+  type Page,
+  type Route,
+} from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { ADMIN_KEY } from "../../support/server.js";
 
@@ -6,6 +13,16 @@ const PATIENCE_MS = 60_000;
 
 export const textOf = (locator: Locator) => expect.poll(() => locator.innerText(), { timeout: PATIENCE_MS });
 export const textsOf = (locator: Locator) => expect.poll(() => locator.allInnerTexts(), { timeout: PATIENCE_MS });
+
+/** Keeps the page's next request for this address from the server. Gives the function that lets it go on. */
+export async function hold(page: Page, address: string | RegExp) {
+  const held: Route[] = [];
+  await page.route(address, (route) => void held.push(route), { times: 1 });
+  return async function release() {
+    await expect.poll(() => held.length).toBe(1);
+    await held[0].continue();
+  };
+}
 
 /** Starts Chromium for the tests of a file. Gives the function that opens an address of a server in a new tab. */
 export function withBrowser() {
