@@ -19,6 +19,7 @@ import { Card, Facts, Page } from "../ui/page.js";
 import { Question } from "./question.js";
 import { type Story, useStory } from "./task-story.js";
 import { ageOf } from "./tasks-view.js";
+import { Thrown } from "./thrown.js";
 import { Timeline } from "./timeline.js";
 
 const MOST_ARTIFACTS = 50;
@@ -53,14 +54,7 @@ function Ending({ detail, message }: { detail: TaskDetail; message: Message }): 
   return (
     <section class={`callout ${tone}`} aria-label={title}>
       <h2>{title}</h2>
-      {detail.cause ? (
-        <>
-          <p>The skill threw this. Its caller was told only that the task failed.</p>
-          <pre class="code">{detail.cause}</pre>
-        </>
-      ) : (
-        <Parts parts={message.parts} verbatim={tone !== "good"} />
-      )}
+      {detail.cause ? <Thrown cause={detail.cause} /> : <Parts parts={message.parts} verbatim={tone !== "good"} />}
     </section>
   );
 }

@@ -145,11 +145,18 @@ test("a failed task says why, and a failed webhook is sent again", async () => {
   expect(shop.endpoint.received).toBe(4);
 });
 
-test("a task whose skill threw shows the error", async () => {
-  const errand = await startErrand({ skills: { broken: () => JSON.parse("{") } });
+test("a task whose skill threw shows each error of the chain once and in full, and the stack on request", async () => {
+  const message = `The warehouse is ${"very ".repeat(40)}far away`;
+  const fail = () => Promise.reject(new TypeError(message, { cause: new Error("connect ECONNREFUSED") }));
+  const errand = await startErrand({ skills: { broken: (_task, ctx) => ctx.step("fetch", fail) } });
   const task = await errand.send("Go", { skill: "broken" });
   const { region } = await open(errand.url, `/console/tasks/${task.id}`);
-  await textOf(region("Why it failed")).toContain("SyntaxError");
+  const [messages, stack] = [0, 1].map((index) => region("Why it failed").locator("pre").nth(index));
+  await textOf(messages).toBe(`TypeError: ${message}\nCaused by: Error: connect ECONNREFUSED`);
+  expect(await messages.evaluate((box) => box.scrollWidth - box.clientWidth)).toBe(0);
+  expect(await stack.isVisible()).toBe(false);
+  await region("Why it failed").getByText("Stack trace").press("Enter");
+  await textOf(stack).toContain("tasks.test.ts");
 });
 
 test("a long timeline is loaded as far as the reader asks, and a run of chunks grows in its one row", async () => {
