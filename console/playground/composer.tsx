@@ -30,28 +30,28 @@ interface Props {
 }
 
 export function Composer({ conversation, skill, schema: skillSchema }: Props): VNode {
-  const sending = useAction();
-  const stopping = useAction();
+  const action = useAction();
   const [files, setFiles] = useState<File[]>([]);
   const [withData, setWithData] = useState(false);
   const picker = useRef<HTMLInputElement>(null);
   const message = useRef<HTMLTextAreaElement>(null);
-  const { asking, busy, turns } = conversation;
+  const { asking, busy, cancelable, turns } = conversation;
   // A skill's schema is for the message that starts a task. An answer has the shape that its question asks for.
   const ownSchema = asking ? undefined : skillSchema;
   const schema = ownSchema ?? (withData ? ANY_JSON : undefined);
 
   async function send(values: Values): Promise<void> {
     if (busy) return;
+    const typed = message.current?.value ?? "";
     const text = values.text("text");
     const data = schema && readSchemaFields(schema, values);
     const parts: Part[] = [...(text ? [{ text }] : []), ...(data === undefined ? [] : [{ data }])];
     parts.push(...(await Promise.all(files.map(partOf))));
     if (parts.length === 0) throw new Error("Write a message, or attach a file.");
     await conversation.send(parts, skill.id);
-    // Only now, so that a refused message can be mended and sent again.
-    if (message.current) message.current.value = "";
-    setFiles([]);
+    // Only now, so that a refused message can be mended and sent again. What was added meanwhile stays.
+    if (message.current?.value.startsWith(typed)) message.current.value = message.current.value.slice(typed.length);
+    setFiles((attached) => attached.filter((file) => !files.includes(file)));
     setWithData(false);
   }
 
@@ -61,7 +61,7 @@ export function Composer({ conversation, skill, schema: skillSchema }: Props): V
   }
 
   return (
-    <Form class="composer tight" action={sending} onSubmit={send}>
+    <Form class="composer tight" action={action} onSubmit={send}>
       {turns.length === 0 && skill.examples && (
         <div class="row wrap">
           {skill.examples.slice(0, 3).map((example) => (
@@ -88,7 +88,7 @@ export function Composer({ conversation, skill, schema: skillSchema }: Props): V
           event.currentTarget.form?.requestSubmit();
         }}
       />
-      <Problem error={sending.error ?? stopping.error} />
+      <Problem error={action.error} />
       <div class="row wrap">
         <input
           ref={picker}
@@ -120,8 +120,8 @@ export function Composer({ conversation, skill, schema: skillSchema }: Props): V
           </button>
         ))}
         <span class="grow" />
-        {((busy && !sending.busy) || asking) && (
-          <button type="button" aria-busy={stopping.busy} onClick={() => stopping.run(() => conversation.cancel())}>
+        {cancelable && (
+          <button type="button" aria-busy={action.busy} onClick={() => action.run(() => conversation.cancel())}>
             Cancel task
           </button>
         )}

@@ -1,13 +1,15 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
-import { isParked, isRunning } from "../../src/protocol/states.js";
+import { hasEnded, isParked, isRunning } from "../../src/protocol/states.js";
 import type { Part, StreamResponse } from "../../src/protocol/types.js";
-import { ApiError, type Client, path } from "../api/client.js";
+import { ApiError, type Client, mayPass, path } from "../api/client.js";
 import { randomId } from "../api/random-id.js";
 import { Turn } from "./turn.js";
 
 const MOST_FRAMES = 300;
 const RECONNECT_MS = 1000;
 const MOST_RECONNECTS = 30;
+/** The methods whose result is a task, and no event. */
+const BARE_TASK = ["GetTask", "CancelTask"];
 
 export interface Frame {
   number: number;
@@ -48,11 +50,15 @@ export class Conversation {
     return status && isParked(status.state) ? taskId : undefined;
   }
 
+  get cancelable(): boolean {
+    const status = this.turns.at(-1)?.status;
+    return status !== undefined && !hasEnded(status.state);
+  }
+
   /** Resolves once the agent has taken the message, and rejects if it has not. The reply then streams in. */
   send(parts: Part[], skill: string): Promise<void> {
     const contextId = this.turns.at(-1)?.contextId;
     const turn = new Turn({ messageId: randomId(), role: "ROLE_USER", parts, contextId, taskId: this.asking });
-    this.busy = true;
     this.#began = performance.now();
     return new Promise((taken, refused) => {
       const add = (event: StreamResponse): void => {
@@ -60,24 +66,25 @@ export class Conversation {
         turn.add(event);
         taken();
       };
-      void this.#follow(turn, { message: turn.sent, ...(!turn.sent.taskId && { metadata: { skill } }) }, add)
-        .catch((error: Error) => {
-          turn.error = error;
-          refused(error);
-        })
-        .finally(() => {
-          this.busy = false;
-          this.onChange();
-        });
+      const params = { message: turn.sent, ...(!turn.sent.taskId && { metadata: { skill } }) };
+      this.#follow(turn, add, params).catch(async (error: Error) => {
+        if (!turn.status) await this.#catchUp();
+        refused(error);
+      });
     });
   }
 
   async cancel(): Promise<void> {
     const turn = this.turns.at(-1);
-    await this.#call("CancelTask", { id: turn?.taskId }, (event) => {
-      // A stream that is open tells of it, after the chunks that came before.
-      if (!this.busy) turn?.add(event);
-    });
+    try {
+      await this.#call("CancelTask", { id: turn?.taskId }, (event) => {
+        // A stream that is open tells of it, after the chunks that came before.
+        if (!this.busy) turn?.add(event);
+      });
+    } catch (error) {
+      await this.#catchUp();
+      throw error;
+    }
   }
 
   /** Stops listening. A task that is running goes on. */
@@ -85,8 +92,23 @@ export class Conversation {
     this.#left.abort();
   }
 
-  /** If the stream breaks while the task runs, takes it up again after the last event that came. */
-  async #follow(turn: Turn, params: object, add: (event: StreamResponse) => void): Promise<void> {
+  /** Nobody listens to a task that waits, so a refusal may be the first sign that it went on from elsewhere. */
+  async #catchUp(): Promise<void> {
+    const turn = this.turns.at(-1);
+    if (!turn || this.busy || !this.cancelable) return;
+    const compare = (event: StreamResponse): void => {
+      if (!("task" in event) || event.task.status.state === turn.status?.state) return;
+      this.#follow(turn, (missed) => turn.add(missed)).catch(() => {});
+    };
+    // The refusal itself is what the reader needs to see.
+    await this.#call("GetTask", { id: turn.taskId, historyLength: 0 }, compare).catch(() => {});
+  }
+
+  /**
+   * Sends `params`, or without them resumes the turn's stream. If that breaks while the task runs, takes it up again
+   * after the last event that came.
+   */
+  async #follow(turn: Turn, add: (event: StreamResponse) => void, params?: object): Promise<void> {
     const running = (): boolean => turn.status !== undefined && isRunning(turn.status.state);
     let failures = 0;
     const untilAnswered = (event: StreamResponse): boolean => {
@@ -95,17 +117,21 @@ export class Conversation {
       // A subscription goes on past a question, where a send ends there.
       return "statusUpdate" in event && !running();
     };
-    for (;;) {
+    this.busy = true;
+    while (this.busy) {
       try {
-        if (!turn.status) await this.#call("SendStreamingMessage", params, untilAnswered);
+        if (params && !turn.status) await this.#call("SendStreamingMessage", params, untilAnswered);
         else await this.#call("SubscribeToTask", { id: turn.taskId }, untilAnswered, this.#lastEventId);
-        if (turn.direct || (turn.status && !running())) return;
-        throw new ApiError(0, "The stream ended before the task did.");
+        if (!turn.direct && (!turn.status || running())) throw new ApiError(0, "The stream ended before the task did.");
+        this.busy = false;
       } catch (error) {
-        const final = error instanceof ApiError && error.status >= 400 && error.status < 500;
-        if (final || !running() || ++failures > MOST_RECONNECTS || this.#left.signal.aborted) throw error;
-        await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+        this.busy = mayPass(error) && running() && ++failures <= MOST_RECONNECTS && !this.#left.signal.aborted;
+        turn.error = this.busy ? new Error("The stream broke. Taking it up again…") : (error as Error);
+        if (!this.busy) throw error;
+      } finally {
+        this.onChange();
       }
+      if (this.busy) await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
     }
   }
 
@@ -128,8 +154,7 @@ export class Conversation {
     const response = await this.client.fetch(address, { method: "POST", body, headers, signal: this.#left.signal });
 
     const receive = (reply: Reply, eventId?: string): unknown => {
-      // CancelTask gives a bare task.
-      const event = method === "CancelTask" && reply.result ? ({ task: reply.result } as never) : reply.result;
+      const event = BARE_TASK.includes(method) && reply.result ? ({ task: reply.result } as never) : reply.result;
       this.#record({ outgoing: false, label: Object.keys(event ?? {})[0] ?? "error", id: eventId, json: reply });
       if (!event) throw new Error(reply.error?.message);
       this.#lastEventId = eventId ?? this.#lastEventId;

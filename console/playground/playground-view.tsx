@@ -38,10 +38,10 @@ function Chat({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNod
   return (
     <div class="playground">
       <div class="card chat">
-        <Follower label="Conversation">
-          {turns.length === 0 && (
-            <Empty title={agent.skills.length > 1 ? skill.name : agent.name}>{skill.description}</Empty>
-          )}
+        <Follower
+          label="Conversation"
+          empty={<Empty title={agent.skills.length > 1 ? skill.name : agent.name}>{skill.description}</Empty>}
+        >
           {turns.map((turn) => (
             <TurnView key={turn.sent.messageId} turn={turn} />
           ))}
@@ -53,8 +53,10 @@ function Chat({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNod
           <h2>Raw frames</h2>
           <small>JSON-RPC, A2A 1.0</small>
         </header>
-        <Follower label="Raw frames">
-          {frames.length === 0 && <Empty title="Nothing sent yet">Each request and event will show here.</Empty>}
+        <Follower
+          label="Raw frames"
+          empty={<Empty title="Nothing sent yet">Each request and event will show here.</Empty>}
+        >
           {frames.map((frame) => (
             <FrameView key={frame.number} frame={frame} />
           ))}
@@ -67,7 +69,7 @@ function Chat({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNod
 export function PlaygroundView(): VNode {
   const { query, refine } = useRoute();
   const [round, setRound] = useState(0);
-  const id = query.get("agent") ?? "host";
+  const id = query.get("agent") || "host";
   const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents.filter(isCallable) ?? [];
   const detail = useResource<AgentDetail>(path`/agents/${id}`);
   const skills = detail.data?.card.skills ?? [];

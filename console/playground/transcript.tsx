@@ -1,4 +1,4 @@
-import type { ComponentChildren, VNode } from "preact";
+import type { VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { textOf } from "../../src/protocol/parts.js";
 import { isRunning } from "../../src/protocol/states.js";
@@ -13,11 +13,11 @@ import type { Turn } from "./turn.js";
 const NEAR_END_PX = 40;
 
 /** Stays at its end as it grows, unless the reader has scrolled away. */
-export function Follower({ label, children }: { label: string; children: ComponentChildren }): VNode {
+export function Follower({ label, empty, children }: { label: string; empty: VNode; children: VNode[] }): VNode {
   const box = useRef<HTMLDivElement>(null);
   const following = useRef(true);
   useLayoutEffect(() => {
-    if (following.current) box.current?.scrollTo(0, box.current.scrollHeight);
+    if (following.current && children.length > 0) box.current?.scrollTo(0, box.current.scrollHeight);
   });
   return (
     <section
@@ -28,7 +28,7 @@ export function Follower({ label, children }: { label: string; children: Compone
         following.current = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
       }}
     >
-      {children}
+      {children.length > 0 ? children : empty}
     </section>
   );
 }

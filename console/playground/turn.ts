@@ -14,6 +14,7 @@ export class Turn {
   constructor(readonly sent: Message) {}
 
   add(event: StreamResponse): void {
+    this.error = undefined;
     if ("message" in event) {
       this.direct = event.message.parts;
       this.contextId = event.message.contextId;

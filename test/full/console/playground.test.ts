@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { freePort } from "../../support/postgres.js";
 import { folder, startErrand } from "../../support/server.js";
-import { textOf, textsOf, withBrowser } from "./browser.js";
+import { hold, textOf, textsOf, withBrowser } from "./browser.js";
 import { PNG, startShop } from "./shop.js";
 
 const open = withBrowser();
@@ -68,6 +68,37 @@ test("the next message answers a question, and a task is canceled whether it run
   expect((await shop.json("GET", "/tasks?state=TASK_STATE_CANCELED")).totalSize).toBe(2);
 });
 
+test("a question that was answered from elsewhere does not hold up the chat", async () => {
+  const shop = await startShop();
+  const { page, field, button, alert } = await open(shop.url, "/console/playground?skill=refund");
+  for (const verb of ["Cancel task", "Answer"]) {
+    await field("Message").fill("Refund 1042");
+    await button("Send").and(page.locator("[aria-busy=false]")).click();
+    await button("Answer").and(page.locator("[aria-busy=false]")).waitFor();
+    await textsOf(alert).toEqual([]);
+    const [{ id }] = (await shop.json("GET", "/tasks")).tasks;
+    await shop.send("yes", { taskId: id });
+
+    await field("Message").fill("no");
+    await button(verb).click();
+    await textOf(page.locator(".received").last()).toMatch(/^Refunded.\s+Completed/);
+    await alert.waitFor();
+  }
+});
+
+test("what is typed while a message is on its way is kept", async () => {
+  const shop = await startShop();
+  const { page, field, region } = await open(shop.url, "/console/playground?agent=");
+  const release = await hold(page, "**/a2a");
+  await field("Message").fill("First");
+  await page.keyboard.press("Enter");
+  await page.keyboard.press("Enter");
+  await page.keyboard.type("Second");
+  await release();
+  await textOf(region("Conversation")).toContain("Completed");
+  expect([await field("Message").inputValue(), (await shop.json("GET", "/tasks")).totalSize]).toEqual(["Second", 1]);
+});
+
 test("a skill's schema becomes a form, and a refusal names the field and keeps what was typed", async () => {
   const shop = await startShop();
   const { page, field, button, alert } = await open(shop.url, "/console/playground?skill=restock");
@@ -120,6 +151,7 @@ test("a stream goes on across a restart of the server, and the task's timeline s
   await page.keyboard.press("Enter");
   await textOf(region("Conversation")).toContain("Before.");
   await first.close();
+  await textOf(page.getByRole("alert")).toContain("The stream broke");
   await startErrand({ ...place, skills: { outlive: outlive(true) } });
   await textOf(page.locator(".received")).toMatch(/^Before. After.\s+Completed/);
 
