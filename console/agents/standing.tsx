@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import { path } from "../api/client.js";
-import { useAction } from "../api/resource.js";
 import type { AgentSummary } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Switch } from "../ui/form.js";
@@ -25,13 +25,14 @@ export function StandingBadge({ agent }: { agent: AgentSummary }): VNode {
 /** The switches of a view share one place for a refusal. */
 export function useAgentSwitches(onChange: () => void): [(agent: AgentSummary) => VNode, Error | undefined] {
   const { client } = useSession();
-  const action = useAction();
+  const [refusal, setRefusal] = useState<Error>();
+  // Not an action, which would drop a click on one switch while another waits. A repeat does no harm.
+  function turn(id: string, enabled: boolean): void {
+    setRefusal(undefined);
+    client.send("PATCH", path`/agents/${id}`, { enabled }).then(onChange, setRefusal);
+  }
   const draw = ({ id, name, enabled }: AgentSummary): VNode => (
-    <Switch
-      label={`Serve ${name}`}
-      on={enabled}
-      onChange={(enabled) => action.run(() => client.send("PATCH", path`/agents/${id}`, { enabled }).then(onChange))}
-    />
+    <Switch label={`Serve ${name}`} on={enabled} onChange={(enabled) => turn(id, enabled)} />
   );
-  return [draw, action.error];
+  return [draw, refusal];
 }

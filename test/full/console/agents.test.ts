@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { replyOf, startErrand } from "../../support/server.js";
-import { textOf, textsOf, withBrowser } from "./browser.js";
+import { hold, textOf, textsOf, withBrowser } from "./browser.js";
 import { startShop } from "./shop.js";
 
 const open = withBrowser();
@@ -26,6 +26,16 @@ test("an agent's switch stops and starts it, and its page gives its URL, its car
   expect(await page.evaluate(() => navigator.clipboard.readText())).toContain(`url = "${shop.url}/a2a/support"`);
   await page.getByText("Agent card", { exact: true }).click();
   expect(JSON.parse(await page.locator("details pre").innerText()).name).toBe("Support");
+});
+
+test("a switch works while another waits for its answer", async () => {
+  const shop = await startShop();
+  const { page, field } = await open(shop.url, "/console/agents");
+  const release = await hold(page, "**/api/v1/agents/support");
+  await field("Serve Support").click();
+  await field("Serve Shop").click();
+  await release();
+  await textsOf(page.locator("tbody .badge")).toEqual(["Off", "Off"]);
 });
 
 test("the list says when A2A is turned off, and turns it on", async () => {
