@@ -17,10 +17,16 @@ const CONNECTION = { name: "crm", endpoint: "https://…/mcp", default_permissio
 
 const listed = (items: unknown[] | undefined): string => (items?.length ? JSON.stringify(items, null, 2) : "");
 
-/** Over what is stored, so that settings with no field here are kept. */
-function edited({ deployment, channels }: Deployed, { text, number, json }: Values): object {
-  const agent = {
-    ...deployment.agent,
+/** The members of `typed` that differ from `shown`. A form's text comes trimmed, which is no change. */
+function changesTo(shown: object, typed: object): object {
+  const plain = (value: unknown): string => JSON.stringify(typeof value === "string" ? value.trim() : value);
+  const before = new Map(Object.entries(shown));
+  return Object.fromEntries(Object.entries(typed).filter(([name, value]) => plain(value) !== plain(before.get(name))));
+}
+
+/** Only what was edited, over what is stored now: the rest may have no field here, or have changed meanwhile. */
+function edited(shown: Deployment, { deployment, channels }: Deployed, { text, number, json }: Values): object {
+  const settings = changesTo(shown.agent, {
     name: text("name"),
     description: text("description"),
     model: text("model"),
@@ -28,9 +34,12 @@ function edited({ deployment, channels }: Deployed, { text, number, json }: Valu
     max_steps: number("max_steps"),
     history_limit: number("history_limit"),
     temperature: number("temperature"),
-  };
-  const tools = json("tools", "The list of tools") ?? [];
-  return { ...deployment, agent, tools, mcp_connections: json("mcp", "The list of MCP servers") ?? [], channels };
+  });
+  const lists = changesTo(shown, {
+    tools: json("tools", "The list of tools") ?? [],
+    mcp_connections: json("mcp", "The list of MCP servers") ?? [],
+  });
+  return { ...deployment, ...lists, agent: { ...deployment.agent, ...settings }, channels };
 }
 
 function ModelField({ model }: { model: string }): VNode {
@@ -64,7 +73,7 @@ function Fields({ deployment: { agent, tools, mcp_connections } }: { deployment:
             <ModelField model={agent.model} />
           </div>
           <Field label="Description" hint="Callers read this on the agent's public card.">
-            <input name="description" defaultValue={agent.description} autocomplete="off" />
+            <textarea name="description" rows={2} defaultValue={agent.description} />
           </Field>
           <Field label="System prompt">
             <textarea name="system_prompt" rows={7} defaultValue={agent.system_prompt} />
@@ -120,7 +129,9 @@ function Editor({ stored }: { stored: Deployed }): VNode {
   const show = ({ deployment }: Deployed): void => go(path`agents/${deployment.agent.id ?? ""}`);
 
   async function save(values: Values): Promise<void> {
-    const result = await client.send<Deployed>("POST", "/developer/deployments", edited(stored, values));
+    const current = id ? await client.get<Deployed>(path`/developer/deployments/${id}`) : stored;
+    const request = edited(stored.deployment, current, values);
+    const result = await client.send<Deployed>("POST", "/developer/deployments", request);
     if (result.webhook_secret || result.warnings?.length) setSaved(result);
     else show(result);
   }

@@ -91,6 +91,30 @@ test("an llm agent is created, edited without losing what the form does not show
   await textsOf(rows.locator(".row-link")).toEqual(["Shop", "Support"]);
 });
 
+test("saving an agent changes only what was edited, and does not bring back one that was deleted", async () => {
+  const shop = await startShop();
+  const agent = { name: "Greeter", description: "Greets.\nIn French.", system_prompt: "  Greet.\n" };
+  const sync = (agent: object, channels: object[]) =>
+    shop.json("POST", "/developer/deployments", { external_ref: "greeter", agent, channels });
+  const { id } = (await sync(agent, [{ type: "a2a" }])).deployment.agent;
+  const route = `/developer/deployments/${id}`;
+  const { link, button, field, alert } = await open(shop.url, `/console/agents/${id}/edit`);
+  await field("Name").fill("Host");
+  await sync({ ...agent, budget: 2, max_steps: 3 }, []);
+  await button("Save").click();
+  await expect
+    .poll(() => shop.json("GET", route))
+    .toMatchObject({ deployment: { agent: { ...agent, name: "Host", budget: 2, max_steps: 3 } }, channels: [] });
+
+  await button("Done").click();
+  await link("Edit").click();
+  await field("Name").fill("Porter");
+  await shop.api("DELETE", route);
+  await button("Save").click();
+  await textOf(alert).toContain("No deployment");
+  expect((await shop.json("GET", "/developer/deployments")).deployments).toEqual([]);
+});
+
 test("a listing is checked, approved and suspended, and one that fails its check is approved only on purpose", async () => {
   const shop = await startShop();
   const remote = await startErrand({
