@@ -1,5 +1,6 @@
 import { render } from "preact";
 import { App } from "./shell/app.js";
+import { guardDoubleClicks } from "./shell/double-click.js";
 import "./styles/base.css";
 import "./styles/shell.css";
 import "./styles/controls.css";
@@ -12,4 +13,5 @@ import "./styles/playground.css";
 // The server writes a base that is relative to the first address. Pinned, it holds for every later one.
 document.querySelector("base")?.setAttribute("href", document.baseURI);
 
+guardDoubleClicks();
 render(<App />, document.body.appendChild(document.createElement("div")));

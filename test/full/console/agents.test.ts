@@ -115,6 +115,23 @@ test("saving an agent changes only what was edited, and does not bring back one 
   expect((await shop.json("GET", "/developer/deployments")).deployments).toEqual([]);
 });
 
+test("a double click on Suspend does not press the button that takes its place", async () => {
+  const shop = await startShop();
+  const remote = await startErrand({ apiKey: undefined, defaultSkill: "echo", skills: { echo: (task) => task.text } });
+  const { id } = await shop.json("POST", "/listings", { url: remote.url });
+  await shop.json("POST", `/listings/${id}/approve`, { force: true });
+  const { page, button } = await open(shop.url, `/console/agents/${id}`);
+  const posted: string[] = [];
+  page.on("request", (request) => request.method() === "POST" && posted.push(request.url().split("/").at(-1)));
+  await button("Suspend").click();
+  await button("Check and approve").hover();
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
+  await button("Check").click();
+  await page.getByRole("list", { name: "Checks" }).waitFor();
+  expect(posted).toEqual(["suspend", "check"]);
+});
+
 test("a listing is checked, approved and suspended, and one that fails its check is approved only on purpose", async () => {
   const shop = await startShop();
   const remote = await startErrand({
