@@ -15,21 +15,29 @@ interface DialogProps {
   children: ComponentChildren;
 }
 
-/** Open for as long as it is drawn. It closes itself once `onSubmit` has succeeded. */
+/**
+ * Open for as long as it is drawn. It closes itself once `onSubmit` has succeeded.
+ * Until then there is no way back: leaving would not stop the request, only hide how it ended.
+ */
 export function Dialog({ title, verb, dangerous, onSubmit, onClose, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const action = useAction();
   const close = (): void => dialog.current?.close();
   useLayoutEffect(() => dialog.current?.showModal(), []);
   return (
-    <dialog ref={dialog} aria-label={title} onClose={onClose}>
+    <dialog
+      ref={dialog}
+      aria-label={title}
+      onClose={onClose}
+      onCancel={(event) => action.busy && event.preventDefault()}
+    >
       <Form action={action} onSubmit={(values) => Promise.resolve(onSubmit?.(values)).then(close)}>
         <h2>{title}</h2>
         {children}
         <Problem error={action.error} />
         <footer class="row end">
           {onSubmit && (
-            <button type="button" onClick={close}>
+            <button type="button" disabled={action.busy} onClick={close}>
               Back
             </button>
           )}

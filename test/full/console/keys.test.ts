@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { startErrand } from "../../support/server.js";
-import { textOf, textsOf, withBrowser } from "./browser.js";
+import { hold, textOf, textsOf, withBrowser } from "./browser.js";
 import { startShop } from "./shop.js";
 
 const open = withBrowser();
@@ -72,4 +72,19 @@ test("credits are granted once though an answer is lost, and the statement shows
   await button("Withdraw", dialog).click();
   await textsOf(rows.locator("b")).toEqual(["Withdrawal", "Charge", "Reserve", "Grant"]);
   await textsOf(page.locator(".figure dt + dd")).toEqual(["899.750001", "0.00"]);
+});
+
+test("a dialog stays until its request is answered, so that a refusal is seen", async () => {
+  const { url } = await startShop();
+  const { page, button, field, dialog, alert } = await open(url, "/console/credits/storefront");
+  const release = await hold(page, "**/withdrawals");
+  await button("Withdraw").click();
+  await field("Amount").fill("5");
+  await button("Withdraw", dialog).click();
+  await expect.poll(() => button("Back").isDisabled()).toBe(true);
+  await page.keyboard.press("Escape");
+  await release();
+  await textOf(alert).toContain("has only 0");
+  await button("Back").click();
+  await dialog.waitFor({ state: "detached" });
 });
