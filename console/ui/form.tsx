@@ -26,6 +26,14 @@ function valuesOf(form: HTMLFormElement): Values {
   };
 }
 
+/** The browser takes spaces for a value, but trimmed they are none. */
+function isFilledIn(form: HTMLFormElement): boolean {
+  for (const field of form.querySelectorAll<HTMLInputElement | HTMLTextAreaElement>(":is(input, textarea):required")) {
+    if (!field.value.trim()) field.value = "";
+  }
+  return form.reportValidity();
+}
+
 interface FormProps {
   class?: string;
   action: Action;
@@ -40,6 +48,7 @@ export function Form({ class: className = "", action, onSubmit, children }: Form
       class={`stack ${className}`}
       onSubmit={(event) => {
         event.preventDefault();
+        if (!isFilledIn(event.currentTarget)) return;
         const values = valuesOf(event.currentTarget);
         action.run(() => onSubmit(values));
       }}

@@ -37,6 +37,16 @@ test("a key is created, shown once, limited and revoked", async () => {
   expect((await shop.api("GET", "/me", undefined, key)).status).toBe(401);
 });
 
+test("a name of only spaces is asked for again, as an empty one is", async () => {
+  const { url } = await startShop();
+  const { page, button, field, alert } = await open(url, "/console/keys");
+  await button("New key").click();
+  await field("Name").fill("  ");
+  await button("Create key").click();
+  await expect.poll(() => page.locator("input:focus:invalid").count()).toBe(1);
+  expect(await alert.count()).toBe(0);
+});
+
 test("the first key of an open server is an admin's, and does not lock its maker out", async () => {
   const { url, api } = await startErrand({ apiKey: undefined });
   const { button, field, dialog, rows } = await open(url, "/console/keys", { key: null });
