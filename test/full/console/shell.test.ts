@@ -142,6 +142,22 @@ test("no view is wider than a phone, whatever the length of its words", async ()
   }
 });
 
+test("on a phone the keyboard's focus is never hidden behind the bar of sections", async () => {
+  const shop = await startShop();
+  await storeTasks(
+    shop.host.db,
+    Array.from({ length: 30 }, () => ({ updated: Date.now() })),
+  );
+  const { page, rows } = await open(shop.url, "/console/tasks", { viewport: { width: 360, height: 700 } });
+  const bar = await page.getByRole("navigation").boundingBox();
+  await rows.first().getByRole("link").focus();
+  for (let press = 0; press < 25; press++) {
+    await page.keyboard.press("Tab");
+    const { y, height } = await page.locator(":focus").boundingBox();
+    expect(y + height).toBeLessThanOrEqual(bar.y);
+  }
+});
+
 test("the console works behind a proxy that serves Errand under a path", async () => {
   const shop = await startShop();
   const proxy = createServer((incoming, outgoing) => {
