@@ -17,6 +17,10 @@ const words = (name: string, separator: string): string => name.replace(/[A-Z]/g
 /** An empty variable counts as unset, and one from a file with CRLF loses its CR. */
 const variable = (env: Config["env"], name: string): string | undefined => env[name]?.trim() || undefined;
 
+/** Read as a record, a list would give the ids 0, 1 and so on, and a Map, a URL or a promise no skill at all. */
+const isSkillSource = (skills: unknown): boolean =>
+  /^\[object (String|Object|Module)\]$/.test(Object.prototype.toString.call(skills));
+
 function fromVariables(env: Config["env"]): Source[] {
   return FLAGS.flatMap((setting) => {
     const name = `ERRAND_${words(setting, "_").toUpperCase()}`;
@@ -50,6 +54,9 @@ export function loadConfig(given: ErrandOptions | CommandOptions): Config {
   const named = config ?? (flags.config as string | undefined) ?? variable(env, "ERRAND_CONFIG");
   const path = named ?? (command && DEFAULT_FILES.find((name) => existsSync(name)));
   const file = path === undefined ? undefined : readConfigFile(path, env);
+  if (skills !== undefined && !isSkillSource(skills)) {
+    throw new Error("createErrand: skills: Expected a folder's path, or skills by id, such as { hello: mySkill }");
+  }
   const folder = typeof skills === "string" ? skills : undefined;
   const overrides: Source[] = [
     ...fromVariables(env),

@@ -144,6 +144,21 @@ describe("faults", () => {
     expect(() => loadConfig({ prot: 1, env: {} })).toThrow('createErrand: prot: Unknown key. Did you mean "port"?');
   });
 
+  test.each([
+    ["a list", [() => "hi"]],
+    ["a Map", new Map([["hi", () => "hi"]])],
+    ["a URL", new URL("file:///skills")],
+    ["a function", () => "hi"],
+  ])("skills given as %s are refused", (_what, skills) => {
+    expect(() => loadConfig({ skills: skills as never, env: {} })).toThrow("createErrand: skills: Expected a folder");
+  });
+
+  test("skills may be the exports of a module", async () => {
+    const source = "data:text/javascript,export const hi = () => 'hi'";
+    const skills = await import(source);
+    expect(loadConfig({ skills, env: {} }).skills).toBe(skills);
+  });
+
   test("a refused value is not repeated, since it may be a credential", () => {
     expect(faults("push:\n  secret: hunter2\ndb: redis://u:hunter2@db").join()).not.toContain("hunter2");
   });
