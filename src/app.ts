@@ -1,5 +1,5 @@
 import { HOST } from "./agents/agent.js";
-import type { CommandOptions, ErrandOptions } from "./config/schema.js";
+import { type CommandOptions, type ErrandOptions, publicUrl } from "./config/schema.js";
 import { loadConfig } from "./config.js";
 import { repeat } from "./engine/repeat.js";
 import type { AgentCard } from "./protocol/types.js";
@@ -67,7 +67,9 @@ export async function createApp(options: ErrandOptions | CommandOptions): Promis
     listen: () => (listening ??= listen()),
     close: () => (closing ??= close()),
     generateAgentCard(baseUrl: string, agentId: string = HOST): AgentCard {
-      return host.cards.card(host.registry.require(agentId).agent, baseUrl.replace(/\/+$/, ""));
+      const url = publicUrl.safeParse(baseUrl);
+      if (!url.success) throw new Error(`generateAgentCard: baseUrl: ${url.error.issues[0]?.message}`);
+      return host.cards.card(host.registry.require(agentId).agent, url.data);
     },
   };
 }

@@ -31,7 +31,7 @@ const agentId = z
 const PORT = "Expected a port number from 0 to 65535";
 const port = z.int(PORT).min(0, PORT).max(65_535, PORT);
 
-const publicUrl = z
+export const publicUrl = z
   .url({ protocol: /^https?$/, error: "Expected an http or https URL, such as https://agents.example.com" })
   .refine((url) => !/[?#@]/.test(url), "Expected a URL with no query, fragment or password")
   .transform((url) => url.replace(/\/+$/, ""));

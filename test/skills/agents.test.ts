@@ -65,6 +65,16 @@ describe("the built-in skills", () => {
   });
 });
 
+test("a card is generated only for an address that a client could call", async () => {
+  const { generateAgentCard } = await startErrand();
+  expect(generateAgentCard("https://example.com/agents/").supportedInterfaces[0]?.url).toBe(
+    "https://example.com/agents/a2a",
+  );
+  for (const baseUrl of ["localhost:3000", "example.com", "https://example.com/?a=1", undefined]) {
+    expect(() => generateAgentCard(baseUrl as string)).toThrow(/^generateAgentCard: baseUrl: Expected .* URL/);
+  }
+});
+
 test("the example skills work", async () => {
   const server = await startErrand({ skills: resolve("examples/skills") });
   expect(replyOf(await server.send("Ada", { skill: "hello" }))).toMatch(/^Hello, Ada! /);
