@@ -176,6 +176,14 @@ describe("a session", () => {
       });
     }
   });
+
+  it("names the session methods to a caller who guesses another", async () => {
+    const { rpc } = await startRouta();
+    await expect(rpc("session/create", {})).rejects.toMatchObject({
+      code: -32601,
+      message: expect.stringContaining("There are: session/new, session/prompt, session/cancel, session/load."),
+    });
+  });
 });
 
 describe("messages without kind, role or messageId", () => {
