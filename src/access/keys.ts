@@ -15,7 +15,12 @@ export const ENV: Caller = Object.freeze({ id: "env", name: "env", admin: true }
 
 export const keyLimits = z.strictObject({
   rateLimit: requestsPerMinute.nullish().describe("Requests a minute; 0 for no limit; null for the server's default"),
-  spendingCap: z.number().min(0).nullish().describe("USD of model usage for each 30 days; null for no cap"),
+  spendingCap: z
+    .number()
+    .min(0)
+    .max(1_000_000_000)
+    .nullish()
+    .describe("USD of model usage for each 30 days; null for no cap"),
 });
 
 export const newKey = z
@@ -26,6 +31,8 @@ export const newKey = z
       .min(1, "A key needs a name")
       .max(100, "A name has at most 100 characters")
       .regex(/^[^:\p{Cc}\p{Cs}]*$/u, "A name has no colon and no control character")
+      // A URL cannot hold these as a segment, so the key's account would be out of reach.
+      .refine((name) => name !== "." && name !== "..", 'A name cannot be "." or ".."')
       .refine((name) => name !== LOCAL.name && name !== ENV.name, `"${LOCAL.name}" and "${ENV.name}" are reserved`),
     agent: z.string().min(1).nullish().describe("The one agent that the key may call"),
     admin: z.boolean().optional(),

@@ -6,7 +6,7 @@ import type { Revision } from "../store/revision.js";
 import { listSettings, writeSetting } from "../store/settings.js";
 
 export const requestsPerMinute = z
-  .int({ error: "Expected a whole number of requests a minute, or 0 for no limit" })
+  .int({ error: "Expected a whole number of requests a minute, or 0 for no limit", abort: true })
   .min(0)
   .max(1_000_000_000);
 

@@ -63,6 +63,13 @@ describe("keys", () => {
     [{ name: "a", agent: "host", admin: true }, 400, "An admin key reaches every agent"],
     [{ name: "a", admn: true }, 400, "admn"],
     [{ name: "a", rateLimit: 1.5 }, 400, "rateLimit"],
+    [
+      { name: "a", rateLimit: 1e30 },
+      400,
+      '"rateLimit: Expected a whole number of requests a minute, or 0 for no limit"',
+    ],
+    [{ name: "a", spendingCap: 1e300 }, 400, "spendingCap"],
+    [{ name: ".." }, 400, "A name cannot be"],
     [{ name: " taken " }, 409, "exists already"],
   ])("%j is refused", async (body, status, words) => {
     const server = await start();
