@@ -24,6 +24,12 @@ test("GET /a2a tells a person with no key what the public card tells, and no mor
   expect((await fetch(`${url}/a2a`)).status).toBe(404);
 });
 
+test("a REST method with the wrong verb is not taken for an agent's name", async () => {
+  const { url } = await startErrand();
+  const { error } = await (await fetch(`${url}/a2a/message:send`)).json();
+  expect(error).toMatchObject({ code: 404, message: "There is no route GET /a2a/message:send." });
+});
+
 test("a card's text stays text on its page, which may run no script", async () => {
   const skills = { odd: { description: AWKWARD, examples: [AWKWARD], run } };
   const { url } = await startErrand({ name: AWKWARD, description: AWKWARD, skills });

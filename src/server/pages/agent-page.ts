@@ -12,6 +12,8 @@ export function agentPageRoutes(app: FastifyInstance, context: ServerContext): v
     app.get(path, async (request, reply) => {
       gate.requireEnabled();
       const id = agentIdOf(request);
+      // No agent's id has a colon. This is a REST method, such as message:send, with the wrong verb.
+      if (id.includes(":")) return reply.callNotFound();
       const agent = registry.callable(id);
       if (!agent) throw noAgent(id);
       const baseUrl = baseUrlOf(context, request);
