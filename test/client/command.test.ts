@@ -141,3 +141,16 @@ test("check exits with 1 on a failure", async () => {
   });
   expect(code).toBe(1);
 });
+
+test.each(["send", "stream"])("%s shows a closing message only if it does not repeat the output", async (verb) => {
+  const closing = async ({ text }, ctx) => {
+    await ctx.write("It has ");
+    await ctx.write("shipped.");
+    return { message: text };
+  };
+  const { url } = await startErrand({ skills: { closing }, defaultSkill: "closing" });
+  const { run } = command(url, { ERRAND_KEY: ADMIN_KEY });
+  const stdout = "It has shipped.\n";
+  expect(await run([verb, "It has shipped."])).toEqual({ code: 0, stdout, stderr: "" });
+  expect(await run([verb, "Anything else?"])).toEqual({ code: 0, stdout, stderr: "Anything else?\n" });
+});

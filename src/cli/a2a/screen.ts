@@ -18,6 +18,8 @@ export const wordsOf = (parts: readonly Part[] = []): string => inert(parts.map(
 export class Screen {
   readonly #printed = new Set<string>();
   #current: string | undefined;
+  /** The text of the current artifact so far. */
+  #text = "";
   #lineOpen = false;
 
   update(update: Update): void {
@@ -26,10 +28,13 @@ export class Screen {
     } else if ("artifactUpdate" in update) {
       const { artifact, append } = update.artifactUpdate;
       if (!append && this.#printed.has(artifact.artifactId)) this.remark("The agent replaced its output:");
+      if (!append) this.#text = "";
       this.#output(artifact.artifactId, artifact.parts);
     } else {
       const { state, message } = update.statusUpdate.status;
       if (!message) return;
+      // A model's agent ends with its whole reply, which is on the screen already.
+      if (state === "TASK_STATE_COMPLETED" && message.parts.map(show).join("") === this.#text) return;
       if (state === "TASK_STATE_COMPLETED" && this.#printed.size === 0) this.#output("", message.parts);
       // The reason for any other end is part of the error.
       else if (state === "TASK_STATE_COMPLETED" || !hasEnded(state)) {
@@ -57,11 +62,15 @@ export class Screen {
   }
 
   #output(id: string, parts: readonly Part[]): void {
-    if (id !== this.#current) this.endLine();
+    if (id !== this.#current) {
+      this.endLine();
+      this.#text = "";
+    }
     this.#current = id;
     for (const part of parts) {
       this.#printed.add(id);
       if (part.text === undefined) this.endLine();
+      this.#text += part.text ?? "";
       this.#write(show(part));
     }
   }
