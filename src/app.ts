@@ -6,7 +6,9 @@ import { Access } from "./access/access.js";
 import { hasOtherSecret, keepSecretBeside } from "./access/secret.js";
 import { Tokens } from "./access/tokens/tokens.js";
 import { HOST } from "./agents/agent.js";
+import { forBothVersions } from "./agents/cards/card.js";
 import { Cards } from "./agents/cards/cards.js";
+import { forRouta, routaAgent, sessionRegistries } from "./agents/cards/routa-card.js";
 import { contextLock } from "./agents/context-lock.js";
 import { Dispatcher } from "./agents/dispatcher.js";
 import { handlerFinder, type ModelSource } from "./agents/handler.js";
@@ -65,6 +67,7 @@ import { Outbound } from "./outbound/outbound.js";
 import { sponsorOf } from "./protocol/owners.js";
 import { RESUMING } from "./protocol/requests.js";
 import type { AgentCard } from "./protocol/types.js";
+import type { CardV03 } from "./protocol/v03/encode.js";
 import { repeat } from "./repeat.js";
 import type { TaskFinder } from "./server/admin/task-finder.js";
 import type { PushConfigs } from "./server/context.js";
@@ -308,7 +311,23 @@ export interface Errand {
   /** Stops accepting, lets work finish for `tasks.shutdownGrace`, and leaves the rest recoverable. */
   close(): Promise<void>;
   /** The public card of an agent, by default the host's own, as it is served at `baseUrl`. */
-  generateAgentCard(baseUrl: string, agentId?: string): AgentCard;
+  generateAgentCard(baseUrl: string, agentId?: string): AgentCard & { url: string };
+}
+
+function readBaseUrl(baseUrl: string): string {
+  const url = publicUrl.safeParse(baseUrl);
+  if (!url.success) throw new Error(`generateAgentCard: baseUrl: ${url.error.issues[0]?.message}`);
+  return url.data;
+}
+
+/** Lets `getA2aSessionRegistry` find the host's coding agent, if it has one, until it stops. */
+function offerToRouta({ registry, cards }: Host): Stop[] {
+  const coder = routaAgent(registry);
+  if (!coder) return [];
+  const cardAt = (url: string): CardV03 => forRouta(cards.card(coder, url), url);
+  const offered = { generateAgentCard: (baseUrl: string) => cardAt(readBaseUrl(baseUrl)) };
+  sessionRegistries.add(offered);
+  return [async () => void sessionRegistries.delete(offered)];
 }
 
 /** `createErrand`, with its parts in view, and with further routes if any are given. */
@@ -318,7 +337,7 @@ export async function createApp(
 ): Promise<Errand & { host: Host }> {
   const host = await openHost(options);
   const features = [...host.features, ...further];
-  const stops: Stop[] = [() => host.db.close()];
+  const stops: Stop[] = [() => host.db.close(), ...offerToRouta(host)];
   let listening: Promise<Address> | undefined;
   let closing: Promise<void> | undefined;
 
@@ -347,10 +366,9 @@ export async function createApp(
     host,
     listen: () => (listening ??= listen()),
     close: () => (closing ??= close()),
-    generateAgentCard(baseUrl: string, agentId: string = HOST): AgentCard {
-      const url = publicUrl.safeParse(baseUrl);
-      if (!url.success) throw new Error(`generateAgentCard: baseUrl: ${url.error.issues[0]?.message}`);
-      return host.cards.card(host.registry.require(agentId).agent, url.data);
+    generateAgentCard(baseUrl: string, agentId: string = HOST): AgentCard & { url: string } {
+      const url = readBaseUrl(baseUrl);
+      return forBothVersions(host.cards.card(host.registry.require(agentId).agent, url));
     },
   };
 }

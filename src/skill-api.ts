@@ -1,5 +1,6 @@
 // What the package exports for writing skills.
 
+export { getA2aSessionRegistry } from "./agents/cards/routa-card.js";
 export { fromExecutor } from "./agents/executor/from-executor.js";
 export {
   type A2ASkillHandler,

@@ -1,5 +1,5 @@
 import { type Address, pathOf, type ReplyShape } from "../protocol/address.js";
-import type { AgentExtension, AgentProvider } from "../protocol/types.js";
+import type { AgentExtension, AgentProvider, DataSchemas } from "../protocol/types.js";
 import type { Skill } from "./skill.js";
 
 /** The id of the host's own agent, which is served at `/a2a`. */
@@ -27,6 +27,8 @@ export interface Agent {
   extensions?: AgentExtension[];
   pricing?: Pricing;
   skills: ReadonlyMap<string, Skill>;
+  /** By the id of a skill whose data is checked elsewhere, as at a remote agent. They are only published. */
+  schemas?: ReadonlyMap<string, DataSchemas>;
   defaultSkill?: string;
   /** Other names that callers may use for skills. */
   aliases?: ReadonlyMap<string, string>;

@@ -52,7 +52,7 @@ function toCard(json: Metadata, fallback: string): AgentCard {
   return readAnswer(() => cardFromV03({ ...json, url: json.url || fallback }));
 }
 
-/** The card at the root speaks for a path below it only if it names that path. Another agent may live there. */
+/** The card at the root speaks for a path below it only if it names that path, or that is the given `endpoint`. Another agent may live there. */
 function names({ supportedInterfaces }: AgentCard, address: URL): boolean {
   return supportedInterfaces.some(({ url }) => {
     const named = URL.parse(url, address.origin);
@@ -61,7 +61,10 @@ function names({ supportedInterfaces }: AgentCard, address: URL): boolean {
 }
 
 /** Finds a card from its own URL, or from the agent's: at either well-known path below it, and then at its root. */
-export async function discover(url: string, options: HttpOptions & { signal?: AbortSignal } = {}): Promise<Discovery> {
+export async function discover(
+  url: string,
+  options: HttpOptions & Pick<EndpointChoice, "endpoint"> & { signal?: AbortSignal } = {},
+): Promise<Discovery> {
   const address = URL.parse(url);
   if (address?.protocol !== "http:" && address?.protocol !== "https:") {
     throw new AgentError("refused", "An agent's address must begin with http:// or https://.");
@@ -81,7 +84,7 @@ export async function discover(url: string, options: HttpOptions & { signal?: Ab
       try {
         const json = await fetchCard(place, options);
         const card = toCard(json, url);
-        if (base === path || names(card, address)) return { url: place, json, card };
+        if (base === path || options.endpoint === url || names(card, address)) return { url: place, json, card };
       } catch (error) {
         // Some servers answer any path with a page or a login, so only a failure to get an answer ends the search.
         if (!(error instanceof AgentError) || (error.status === undefined && error.failure !== "invalid")) throw error;

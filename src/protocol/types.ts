@@ -144,6 +144,12 @@ export interface AgentSkill {
   outputModes?: string[];
 }
 
+/** The JSON Schemas of the data that a skill takes and gives. */
+export interface DataSchemas {
+  inputSchema?: Metadata;
+  outputSchema?: Metadata;
+}
+
 export interface AgentInterface {
   url: string;
   protocolBinding: string;

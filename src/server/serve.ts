@@ -1,5 +1,6 @@
 import type { AddressInfo } from "node:net";
 import type { FastifyInstance } from "fastify";
+import { ROUTA_PATHS, routaAgent } from "../agents/cards/routa-card.js";
 import { A2AError, isError } from "../protocol/errors.js";
 import { mountApi } from "./api-scope.js";
 import { addJsonRpcRoute } from "./bindings/jsonrpc.js";
@@ -38,8 +39,8 @@ const ADVICE =
 /** Routa's routes on a server with no coding agent. They refuse before the body is read. */
 function addAbsentRoutes(app: FastifyInstance): void {
   const refuse = (): Promise<never> => Promise.reject(new A2AError("NOT_FOUND", ADVICE));
-  for (const name of ["card", "rpc", "message"]) {
-    app.route({ method: ["GET", "POST"], url: `/api/a2a/${name}`, onRequest: refuse, handler: refuse });
+  for (const url of Object.values(ROUTA_PATHS)) {
+    app.route({ method: ["GET", "POST"], url, onRequest: refuse, handler: refuse });
   }
 }
 
@@ -63,11 +64,10 @@ async function coreApi(app: Api, context: ServerContext): Promise<void> {
   (await import("./admin/overview.js")).overviewRoutes(app, context.db);
 }
 
-/** Routa's routes speak for the first coding agent. */
 async function routaRoutes(app: FastifyInstance, context: ServerContext): Promise<void> {
-  const coder = context.registry.list().find(({ agent }) => agent.kind === "coding");
+  const coder = routaAgent(context.registry);
   if (!coder) return addAbsentRoutes(app);
-  (await import("./dialects/routa/routes.js")).addRoutaRoutes(app, context, coder.agent.id);
+  (await import("./dialects/routa/routes.js")).addRoutaRoutes(app, context, coder.id);
 }
 
 function addRoutes(app: FastifyInstance, context: ServerContext, features: readonly Additions[]): void {

@@ -8,7 +8,7 @@ import canonicalize from "canonicalize";
 import { createLocalJWKSet, flattenedVerify } from "jose";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { ADMIN_KEY, folder, replyOf, say, startErrand } from "../support/server.js";
+import { ADMIN_KEY, collect, folder, replyOf, say, startErrand } from "../support/server.js";
 
 const CARD = "/.well-known/agent-card.json";
 const JWKS = "/.well-known/jwks.json";
@@ -65,6 +65,22 @@ describe("addresses", () => {
     expect(both.headers.vary).toMatch(/a2a-version/i);
     expect(both.headers.etag).not.toBe(v1.headers.etag);
   });
+});
+
+test("a v0.3 card declares the history of states, which a caller can read after the task's end", async () => {
+  const errand = await startErrand({ skills: { ask: async (_task, ctx) => (await ctx.ask("Sure?")).text } });
+  const [both, v1] = await Promise.all([read(errand.url + CARD), read(errand.url + CARD, V1)]);
+  expect(both.body.capabilities.stateTransitionHistory).toBe(true);
+  expect(v1.body.capabilities).not.toHaveProperty("stateTransitionHistory");
+  const { id } = await errand.send("Go", { skill: "ask" });
+  await errand.send("yes", { taskId: id });
+  const events = await collect(errand.stream("tasks/resubscribe", { id }, { headers: { "last-event-id": "1" } }));
+  expect(events.flatMap(({ status }) => status?.state ?? [])).toEqual([
+    "working",
+    "input-required",
+    "working",
+    "completed",
+  ]);
 });
 
 describe("caching", () => {

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { createProgram } from "../../src/cli/program.js";
 import { runErrand } from "../support/process.js";
+import { officialAgent } from "../support/remote.js";
 import { ADMIN_KEY, folder, startErrand } from "../support/server.js";
 
 test.each([
@@ -35,6 +36,31 @@ test("a2a reads its variables, and takes an empty one as unset", async () => {
     ERRAND_PROFILE: "",
   };
   expect(await runErrand(["a2a", "send", "hi"], { cwd: folder(), env })).toMatchObject({ code: 0, stdout: "1 blue\n" });
+});
+
+test("a2a sends OMNIROUTE_API_KEY to the default address, and to no other", async () => {
+  const { url } = await startErrand({ skills: { hello: () => "Hello" } });
+  // The default port may be taken, so connections to it are led to this server's.
+  const cwd = folder({
+    "port.cjs": `const { prototype } = require("node:net").Socket, { connect } = prototype;
+      prototype.connect = function (...args) {
+        const [options] = args.flat();
+        if (Number(options.port) === 4280) options.port = ${new URL(url).port};
+        return connect.apply(this, args);
+      };`,
+  });
+  const run = (args: string[], env = {}) =>
+    runErrand(["a2a", ...args], { cwd, env: { NODE_OPTIONS: "-r ./port.cjs", OMNIROUTE_API_KEY: ADMIN_KEY, ...env } });
+  const send = ["send", "--skill", "hello", "hi"];
+  expect(await run(send)).toMatchObject({ code: 0, stdout: "Hello\n" });
+  const other = await officialAgent("1.0");
+  await Promise.all([
+    run([...send, "--url", other.url]),
+    run(["check", other.url]),
+    run(send, { ERRAND_URL: other.url }),
+  ]);
+  expect(other.runs.length).toBeGreaterThanOrEqual(3);
+  expect(JSON.stringify(other.requests)).not.toContain(ADMIN_KEY);
 });
 
 test("every flag has a variable, but for those that a stray one would make dangerous", async () => {

@@ -1,11 +1,9 @@
 import { jsonSchemaOf } from "../../engine/content.js";
+import { schemasExtension, schemasIn } from "../../protocol/data-schemas.js";
 import type { AgentCard, AgentExtension, AgentInterface, AgentSkill, Metadata } from "../../protocol/types.js";
-import { cardToV03 } from "../../protocol/v03/encode.js";
+import { type CardV03, cardToV03 } from "../../protocol/v03/encode.js";
 import { type Agent, agentUrl, HOST, servedPath } from "../agent.js";
 import type { Skill } from "../skill.js";
-
-/** Its `params.skills` has the JSON Schema of each skill's data part, and `params.outputs` of its result, by the skill's id. */
-const DATA_SCHEMAS = "urn:errand:data-schemas:v1";
 
 const DEFAULT_MODES = ["text/plain", "application/json"];
 
@@ -64,20 +62,16 @@ function extensions(agent: Agent, skills: [string, Skill][]): AgentExtension[] {
     ...(required && { required }),
     ...(params && { params }),
   }));
-  const schemasOf = (schemaOf: (skill: Skill) => Metadata | undefined): Metadata | undefined => {
-    const schemas = skills.map(([id, skill]) => [id, schemaOf(skill)]).filter(([, schema]) => schema);
-    return schemas.length > 0 ? Object.fromEntries(schemas) : undefined;
-  };
-  const [inputs, outputs] = [
-    schemasOf(({ data }) => jsonSchemaOf(data, "input")),
-    schemasOf(({ output }) => jsonSchemaOf(output, "output")),
-  ];
-  if (!inputs && !outputs) return declared;
-  const description = "The JSON Schema of the data part that each skill takes";
-  return [
-    ...declared,
-    { uri: DATA_SCHEMAS, description, params: { skills: inputs ?? {}, ...(outputs && { outputs }) } },
-  ];
+  const typed = schemasExtension(
+    skills.map(([id, { data, output }]) => [
+      id,
+      agent.schemas?.get(id) ?? {
+        inputSchema: jsonSchemaOf(data, "input"),
+        outputSchema: jsonSchemaOf(output, "output"),
+      },
+    ]),
+  );
+  return typed ? [...declared, typed] : declared;
 }
 
 /** Any one of the requirements will do. */
@@ -140,14 +134,20 @@ export function withV03Schemes(card: AgentCard): AgentCard {
   return { ...card, securitySchemes: Object.fromEntries(schemes) };
 }
 
-export function forBothVersions(card: AgentCard): AgentCard {
-  return { ...cardToV03(card), ...withV03Schemes(card) };
+/** v1.0 has no such flag. It holds for every agent: a subscription gives a task's states again, from any event on. */
+export function withStateHistory<Card extends Pick<CardV03, "capabilities">>(card: Card): Card {
+  return { ...card, capabilities: { ...card.capabilities, stateTransitionHistory: true } };
+}
+
+export function forBothVersions(card: AgentCard): AgentCard & CardV03 {
+  return withStateHistory({ ...cardToV03(card), ...withV03Schemes(card) });
 }
 
 /** What Homie and OmniRoute read in agent.json, each in its own spelling. */
 export function forHomie(card: AgentCard, baseUrl: string): AgentCard & { authentication: Metadata } {
   return {
     ...card,
+    skills: card.skills.map((skill) => ({ ...skill, ...schemasIn(card, skill.id) })),
     provider: card.provider ?? { organization: card.name, url: baseUrl },
     authentication: { schemes: ["api-key", "Bearer", "apiKey"], apiKeyHeader: "Authorization" },
   };

@@ -14,8 +14,9 @@ const SHARED_FIELDS = [
   "iconUrl",
   "defaultInputModes",
   "defaultOutputModes",
-  "skills",
 ];
+const SKILL_FIELDS = ["id", "name", "description", "tags", "examples", "inputModes", "outputModes"];
+const SHARED_CAPABILITIES = ["streaming", "pushNotifications", "extensions"];
 
 const pick = (value: object, keys: readonly string[]): Metadata =>
   Object.fromEntries(Object.entries(value).filter(([key]) => keys.includes(key)));
@@ -34,9 +35,18 @@ function schemes(card: AgentCard, keys: readonly string[]): Metadata {
   return Object.fromEntries(Object.entries(card.securitySchemes ?? {}).map(([name, all]) => [name, pick(all, keys)]));
 }
 
+/** What the SDKs of both versions read, with these further fields and capability. */
+function knownOf(card: AgentCard, fields: readonly string[], capability: string): Metadata {
+  return {
+    ...pick(card, [...SHARED_FIELDS, ...fields]),
+    capabilities: pick(card.capabilities, [...SHARED_CAPABILITIES, capability]),
+    skills: card.skills.map((skill) => pick(skill, SKILL_FIELDS)),
+  };
+}
+
 /** The fields of the v1.0 proto, as the 1.x SDKs read them. */
 function v1Form(card: AgentCard): string | undefined {
-  const known = pick(card, [...SHARED_FIELDS, "supportedInterfaces", "capabilities", "securityRequirements"]);
+  const known = knownOf(card, ["supportedInterfaces", "securityRequirements"], "extendedAgentCard");
   const securitySchemes = schemes(card, [
     "httpAuthSecurityScheme",
     "apiKeySecurityScheme",
@@ -47,18 +57,10 @@ function v1Form(card: AgentCard): string | undefined {
 
 /** The Python SDK 0.3 leaves out its own defaults (version, transport, `type`), and escapes all but ASCII. */
 function v03Form(card: AgentCard): string | undefined {
-  const known = pick(card, [
-    ...SHARED_FIELDS,
-    "url",
-    "additionalInterfaces",
-    "security",
-    "supportsAuthenticatedExtendedCard",
-  ]);
-  const capabilities = pick(card.capabilities, ["streaming", "pushNotifications", "extensions"]);
+  const fields = ["url", "additionalInterfaces", "security", "supportsAuthenticatedExtendedCard"];
   const text = canonicalize(
     withoutEmpty({
-      ...known,
-      capabilities,
+      ...knownOf(card, fields, "stateTransitionHistory"),
       securitySchemes: schemes(card, ["scheme", "in", "name", "openIdConnectUrl"]),
     }),
   );

@@ -167,7 +167,11 @@ export const tasks: Action = withAgent(async (agent, flags) => {
 
 export const check: Action = async (flags, [url = flags.url]) => {
   const { checkAgent } = await import("../../client/check/check.js");
-  const report = await checkAgent(urlOf({ url }), { ...connectOptions(flags), skill: flags.skill, text: flags.text });
+  const report = await checkAgent(urlOf({ url }), {
+    ...connectOptions({ ...flags, url }),
+    skill: flags.skill,
+    text: flags.text,
+  });
   print(flags, report, describeReport(report));
   if (!report.passed) process.exitCode = 1;
 };

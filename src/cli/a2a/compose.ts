@@ -57,11 +57,22 @@ function parseTimeout(text: string): number {
   return Math.round(timeoutMs);
 }
 
-export function connectOptions({ key, user, header = [], profile, timeout }: Flags): ConnectOptions {
+/** The server's own admin key goes only to the default address, and only if the caller brings no other credential. */
+function keyOf({ url, key }: Flags, headers: Record<string, string>): string | undefined {
+  if (key !== undefined) return headerValue("--key", key);
+  // biome-ignore lint/style/noProcessEnv: no flag stands for it, and the server's config is not read here.
+  const adminKey = process.env.OMNIROUTE_API_KEY;
+  if (url !== undefined || "authorization" in headers || "x-api-key" in headers) return undefined;
+  return adminKey && headerValue("OMNIROUTE_API_KEY", adminKey);
+}
+
+export function connectOptions(flags: Flags): ConnectOptions {
+  const { user, header = [], profile, timeout } = flags;
+  const headers = Object.fromEntries(header.map(parseHeader));
   return {
-    key: key && headerValue("--key", key),
+    key: keyOf(flags, headers),
     user,
-    headers: Object.fromEntries(header.map(parseHeader)),
+    headers,
     profile,
     retry: true,
     timeoutMs: timeout === undefined ? undefined : parseTimeout(timeout),

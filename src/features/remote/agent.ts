@@ -1,7 +1,7 @@
 import type { Agent, Pricing } from "../../agents/agent.js";
 import type { A2ATask, Skill, SkillContext, SkillResult } from "../../agents/skill.js";
 import type { Endpoint } from "../../client/discover.js";
-import type { AgentCard } from "../../protocol/types.js";
+import type { AgentCard, AgentSkill, DataSchemas } from "../../protocol/types.js";
 import type { RemoteSettings } from "./config.js";
 
 export const REMOTE = "remote";
@@ -13,7 +13,7 @@ export interface CardSummary {
   endpoint: Endpoint;
   /** Fit to publish: the remote's address and credentials have been taken out. */
   about: Partial<Pick<AgentCard, "name" | "description" | "version" | "provider" | "documentationUrl" | "iconUrl">>;
-  skills: AgentCard["skills"];
+  skills: (AgentSkill & DataSchemas)[];
   /** Null if the card names a price that Errand cannot charge. */
   pricing?: Pricing | null;
 }
@@ -45,6 +45,7 @@ export function buildAgent(id: string, listing: Listing, trusted: boolean, handl
   const name = listing.name ?? about.name ?? id;
   const description = listing.description ?? (about.description || `The ${name} agent`);
   const skills = new Map<string, Skill>();
+  const schemas = new Map<string, DataSchemas>();
   const agent: RemoteAgent = {
     id,
     kind: REMOTE,
@@ -59,6 +60,7 @@ export function buildAgent(id: string, listing: Listing, trusted: boolean, handl
     requiresRole: listing.requiresRole,
     replies: listing.replies,
     skills,
+    schemas,
     defaultSkill: DEFAULT_SKILL,
     serverOnly: true,
     listing,
@@ -66,7 +68,10 @@ export function buildAgent(id: string, listing: Listing, trusted: boolean, handl
   };
 
   const relayed = { resumable: true, run: (task: A2ATask, ctx: SkillContext) => handlers.relay(agent, task, ctx) };
-  for (const { id, ...skill } of reading?.skills ?? []) skills.set(id, { ...skill, ...relayed });
+  for (const { id, inputSchema, outputSchema, ...skill } of reading?.skills ?? []) {
+    skills.set(id, { ...skill, ...relayed });
+    schemas.set(id, { inputSchema, outputSchema });
+  }
   if (!skills.has(DEFAULT_SKILL)) skills.set(DEFAULT_SKILL, { description, tags, hidden: skills.size > 0, ...relayed });
   // As skills, so that a call is a task like any other: paid for, measured and kept.
   for (const method of methods) {

@@ -21,6 +21,16 @@ const secret = z
   .trim()
   .regex(/^[\x20-\x7e]{1,8000}$/, "Expected text that a header can carry");
 
+const credentials = z.strictObject({
+  apiKey: secret.optional(),
+  apiKeyHeader: z
+    .string()
+    .regex(/^[\w-]{1,100}$/, "Expected the name of a header")
+    .refine((name) => !OWN_HEADER.test(name), "This header has another use")
+    .optional(),
+  bearerToken: secret.optional(),
+});
+
 /** What a listing says, whether it comes from the config file or through the API. */
 export const listingFields = {
   ...agentFields,
@@ -28,20 +38,12 @@ export const listingFields = {
   provider: agentFields.provider.unwrap().extend({ url: link }).optional(),
   documentationUrl: link.optional(),
   iconUrl: link.optional(),
-  url: address.describe("The agent's address, or that of its card"),
+  url: address.optional().describe("The agent's address, or that of its card. A listing needs this or a2a_endpoint."),
   endpoint: address.optional().describe("Its JSON-RPC URL, in place of the one on its card"),
   profile: z.enum(PROFILE_NAMES).optional().describe("The default is the one that fits its card"),
-  authentication: z
-    .strictObject({
-      apiKey: secret.optional(),
-      apiKeyHeader: z
-        .string()
-        .regex(/^[\w-]{1,100}$/, "Expected the name of a header")
-        .refine((name) => !OWN_HEADER.test(name), "This header has another use")
-        .optional(),
-      bearerToken: secret.optional(),
-    })
-    .optional(),
+  authentication: credentials.optional(),
+  a2a_endpoint: address.optional().describe("Homie's name for endpoint. It also stands for a missing url."),
+  authentication_details: credentials.nullish().describe("Homie's name for authentication"),
   timeout: duration
     .refine((timeout) => timeout >= 1 && timeout <= LONGEST_TIMEOUT_MS, "Expected a timeout from 1ms to 24h")
     .optional()
@@ -58,6 +60,48 @@ export const listingFields = {
     .describe("Custom JSON-RPC methods that callers may use"),
   tags: z.array(z.string().min(1).max(100)).max(100).optional(),
 };
+
+interface Names {
+  url?: string;
+  endpoint?: string | null;
+  authentication?: z.output<typeof credentials>;
+  a2a_endpoint?: string;
+  authentication_details?: z.output<typeof credentials> | null;
+}
+
+type OwnNames<Given> = Omit<Given, "a2a_endpoint" | "authentication_details">;
+
+export function refuseBothNames(given: Names, context: z.RefinementCtx): void {
+  for (const [homie, own] of [
+    ["a2a_endpoint", "endpoint"],
+    ["authentication_details", "authentication"],
+  ] as const) {
+    if (given[homie] && given[own])
+      context.addIssue({ code: "custom", path: [homie], message: `Give this or ${own}, not both` });
+  }
+}
+
+export function requireAddress({ url, a2a_endpoint }: Names, context: z.RefinementCtx): void {
+  if (!url && !a2a_endpoint) context.addIssue({ code: "custom", path: ["url"], message: "This key is required" });
+}
+
+/** A bare host or a card's own URL, where the card must say where calls go. */
+const leadsOnlyToCard = (url: string): boolean => /^\/$|\.json$/.test(new URL(url).pathname);
+
+/** A listing, or a change to one, with the fields that Homie names its own way under Errand's names. */
+export function withOwnNames<Given extends Names>(given: Given): OwnNames<Given> {
+  const { a2a_endpoint: address, authentication_details: details, ...own } = given;
+  return {
+    ...own,
+    ...(address && { url: own.url ?? address }),
+    ...(address && (own.url || !leadsOnlyToCard(address)) && { endpoint: address }),
+    ...(details !== undefined && { authentication: details ?? own.authentication ?? {} }),
+  };
+}
+
+/** `withOwnNames`, for what has passed `requireAddress`. */
+export const wholeListing = <Given extends Names>(given: Given): OwnNames<Given> & { url: string } =>
+  withOwnNames(given) as OwnNames<Given> & { url: string };
 
 export const remoteAgent = z
   .strictObject({
@@ -76,6 +120,9 @@ export const remoteAgent = z
   .refine(({ profile, mapping }) => (profile === "custom") === (mapping !== undefined), {
     path: ["mapping"],
     error: "A mapping module goes with profile: custom, and that profile needs one",
-  });
+  })
+  .superRefine(requireAddress)
+  .superRefine(refuseBothNames);
 
-export type RemoteSettings = z.output<typeof remoteAgent>;
+export type WrittenSettings = z.output<typeof remoteAgent>;
+export type RemoteSettings = ReturnType<typeof wholeListing<WrittenSettings>>;

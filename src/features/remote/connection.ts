@@ -16,17 +16,21 @@ import { bounded } from "../../client/http.js";
 import type { Mapping } from "../../client/profiles.js";
 import type { Fetch } from "../../client/redirects.js";
 import { DEFAULT_TIMEOUT_MS } from "../../client/waiting.js";
-import { defined, isObject } from "../../protocol/json.js";
-import type { AgentSkill } from "../../protocol/types.js";
+import { schemasIn } from "../../protocol/data-schemas.js";
+import { defined, isObject, nestsDeeperThan } from "../../protocol/json.js";
+import type { AgentSkill, DataSchemas } from "../../protocol/types.js";
 import { Redactor } from "../../redactor.js";
 import type { Base } from "../feature.js";
 import type { CardSummary, Listing } from "./agent.js";
 
-type Redact = (text: string) => string;
+type Redact = <T>(value: T) => T;
 
 const MAX_SKILLS = 200;
 /** A skill's id is stored with each task and is a label of the metrics. */
 const SKILL_ID = /^[^\p{Cc}\p{Cs}]{1,256}$/u;
+/** For all schemas of a card. Every node holds every listing in memory. */
+const SCHEMA_CHARACTERS = 128 * 1024;
+const SCHEMA_LEVELS = 64;
 /** Terms of payment take a few hundred bytes, and are parsed in one go. */
 const TERMS_BYTES = 1024 * 1024;
 /** A provider must have a URL. */
@@ -55,7 +59,25 @@ function pricingOf(given: unknown): CardSummary["pricing"] {
   return model === "free" ? { model } : (pricing.safeParse(defined({ model, amount, currency })).data ?? null);
 }
 
-function summaryOf({ card, json }: Discovery, endpoint: Endpoint, redact: Redact): CardSummary {
+/** Gives the schemas of one skill after another, while there is room. */
+function schemaReader({ card, json }: Discovery, redact: Redact): (skillId: string) => DataSchemas {
+  let room = SCHEMA_CHARACTERS;
+  return (skillId) => {
+    const schemas = schemasIn(card, skillId, json);
+    if (nestsDeeperThan(schemas, SCHEMA_LEVELS)) return {};
+    // As text, a lone surrogate is an escape, which is replaced here since no card could be signed with it.
+    const text = JSON.stringify(redact(schemas)).replace(/\\(ud[89a-f]..|.)/g, (all) =>
+      all.length > 2 ? "\ufffd" : all,
+    );
+    if (text.length > room) return {};
+    room -= text.length;
+    return JSON.parse(text);
+  };
+}
+
+function summaryOf(found: Discovery, endpoint: Endpoint, redact: Redact): CardSummary {
+  const { card, json } = found;
+  const schemasOf = schemaReader(found, redact);
   const link = (url: string | undefined): string | undefined =>
     url && /^https?:\/\//i.test(url) && redact(url) === url ? url : undefined;
   const { provider } = card;
@@ -74,7 +96,7 @@ function summaryOf({ card, json }: Discovery, endpoint: Endpoint, redact: Redact
     skills: card.skills
       .filter(({ id }) => SKILL_ID.test(id) && redact(id) === id)
       .slice(0, MAX_SKILLS)
-      .map((skill) => skillOf(skill, redact)),
+      .map((skill) => ({ ...skillOf(skill, redact), ...schemasOf(skill.id) })),
     pricing: pricingOf(json["x-homie-pricing"]),
   });
 }
@@ -143,10 +165,10 @@ export class Connection {
     const { url, endpoint: given, profile, timeout = DEFAULT_TIMEOUT_MS } = this.#listing;
     try {
       const timeoutMs = Math.min(timeout, DEFAULT_TIMEOUT_MS);
-      const found = await discover(url, { ...this.#options, timeoutMs, signal });
+      const found = await discover(url, { ...this.#options, endpoint: given, timeoutMs, signal });
       const endpoint = chooseEndpoint(found, { endpoint: given, profile, bindings: BINDINGS });
       const redactor = this.redactor(endpoint);
-      return summaryOf(found, endpoint, (text) => redactor.redactWithHosts(text));
+      return summaryOf(found, endpoint, (value) => redactor.redactWithHosts(value));
     } catch (error) {
       if (!(error instanceof AgentError && error.status === 404 && profile)) throw this.#redacted(error);
       return { endpoint: { url: given ?? url, binding: "JSONRPC", profile, streaming: false }, about: {}, skills: [] };

@@ -11,7 +11,7 @@ import type { Payer } from "../billing/payments.js";
 import { agentsOfKind, type Base, type Feature } from "../feature.js";
 import { type Listing, REMOTE } from "./agent.js";
 import { countCall, latencyBucket } from "./call-stats.js";
-import type { RemoteSettings } from "./config.js";
+import { type WrittenSettings, wholeListing } from "./config.js";
 import type { Approval } from "./listings.js";
 import type { LogReader } from "./relay.js";
 import { Remotes } from "./remotes.js";
@@ -87,7 +87,8 @@ async function findStranded(db: Database, kept: readonly string[], limit: number
 
 async function configuredAgents({ config, vault }: Base, remotes: Remotes): Promise<Agent[]> {
   const agents: Agent[] = [];
-  for (const { id, kind: _, authentication, mapping, ...rest } of agentsOfKind<RemoteSettings>(config, REMOTE)) {
+  for (const written of agentsOfKind<WrittenSettings>(config, REMOTE)) {
+    const { id, kind: _, authentication, mapping, ...rest } = wholeListing(written);
     const sealed = authentication && vault.seal(authentication);
     const listing = { ...rest, sealed, mapping: mapping && resolve(config.baseDir, mapping) };
     // Now, so that a module that does not load stops the start.

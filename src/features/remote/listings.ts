@@ -25,7 +25,7 @@ import type { Caller } from "../../protocol/types.js";
 import { amount, toMillionths } from "../billing/amount.js";
 import { type CardSummary, isRemote, type Listing, REMOTE, type RemoteAgent } from "./agent.js";
 import { type CallCount, deleteCallCounts, listCallCounts, statsOf } from "./call-stats.js";
-import { listingFields } from "./config.js";
+import { listingFields, refuseBothNames, requireAddress, wholeListing, withOwnNames } from "./config.js";
 import type { Remotes } from "./remotes.js";
 import { type ListingView, listingView } from "./shapes.js";
 
@@ -160,12 +160,22 @@ export class Catalog {
   }
 }
 
-export const submission = z.strictObject(listingFields);
-export const amendment = submission.partial().extend({
-  endpoint: listingFields.endpoint.nullable().describe("null goes back to the one on its card"),
-  profile: listingFields.profile.nullable().describe("null goes back to the one that fits its card"),
-  requiresRole: listingFields.requiresRole.nullable().describe("null opens it to every caller"),
-});
+export const submission = z
+  .strictObject(listingFields)
+  .superRefine(requireAddress)
+  .superRefine(refuseBothNames)
+  .transform(wholeListing);
+export const amendment = z
+  .strictObject(listingFields)
+  .partial()
+  .extend({
+    endpoint: listingFields.endpoint.nullable().describe("null goes back to the one on its card"),
+    profile: listingFields.profile.nullable().describe("null goes back to the one that fits its card"),
+    requiresRole: listingFields.requiresRole.nullable().describe("null opens it to every caller"),
+  })
+  .superRefine(refuseBothNames)
+  // Calls must not stay at an endpoint that went with the old address.
+  .transform((given) => withOwnNames(given.a2a_endpoint ? { ...given, endpoint: null } : given));
 
 export interface Approval {
   /** Approve it even if the check fails. */
@@ -252,7 +262,9 @@ export class Listings {
   ): Promise<void> {
     const record = this.#own(caller, found);
     const before = found.agent.listing;
-    const { url = before.url, endpoint = before.endpoint, profile = before.profile } = given;
+    const { url = before.url, profile = before.profile } = given;
+    // An `a2a_endpoint` stands for both, so it does not outlast its `url`.
+    const { endpoint = before.endpoint === before.url && url !== before.url ? null : before.endpoint } = given;
     const { requiresRole = before.requiresRole } = given;
     const next: Listing = {
       ...before,

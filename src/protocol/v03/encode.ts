@@ -52,7 +52,7 @@ export interface CardV03 extends Omit<v1.AgentCard, "supportedInterfaces" | "sec
   url: string;
   preferredTransport: string;
   additionalInterfaces: { url: string; transport: string }[];
-  capabilities: Omit<v1.AgentCard["capabilities"], "extendedAgentCard">;
+  capabilities: Omit<v1.AgentCard["capabilities"], "extendedAgentCard"> & { stateTransitionHistory?: boolean };
   security?: Record<string, string[]>[];
   supportsAuthenticatedExtendedCard?: boolean;
 }

@@ -1,10 +1,18 @@
 import type { FastifyInstance } from "fastify";
-import { cardUrl, HOST, servedPath } from "../../agents/agent.js";
+import { type Agent, cardUrl, HOST, servedPath } from "../../agents/agent.js";
+import { routaAgent } from "../../agents/cards/routa-card.js";
+import { ANYONE, maySee } from "../../agents/rights.js";
 import { findPublishedAt, sendCard } from "../card-routes.js";
 import type { ServerContext } from "../context.js";
 import { AGENT_PATHS, addressOf, baseUrlOf } from "../http-call.js";
 
 const ASKS_FOR_HTML = /\b(text\/html|application\/xhtml\+xml)(?!\s*;\s*q=0(\.0*)?\s*(,|$))/i;
+
+/** Routa's card names the host's page as its documentation. */
+function publicCoder({ registry }: ServerContext): Agent | undefined {
+  const coder = routaAgent(registry);
+  return coder && registry.callable(coder.id) && maySee(ANYONE, coder) ? coder : undefined;
+}
 
 /** What a person sees who opens an agent's URL. It tells no more than the agent's card, which programs get. */
 export function agentPageRoutes(app: FastifyInstance, context: ServerContext): void {
@@ -24,6 +32,7 @@ export function agentPageRoutes(app: FastifyInstance, context: ServerContext): v
       const baseUrl = baseUrlOf(context, request);
       const { HEADERS, describeCard } = await import("./card-page.js");
       const card = cards.card(agent, baseUrl, { viewer });
+      const coder = path === "/a2a" ? publicCoder(context) : undefined;
       reply.headers({ ...HEADERS, ...(viewer && { "cache-control": "no-store" }) });
       return describeCard(card, {
         baseUrl,
@@ -33,6 +42,7 @@ export function agentPageRoutes(app: FastifyInstance, context: ServerContext): v
         pricing: agent.pricing,
         defaultSkill: card.skills.find((skill) => skill.id === agent.defaultSkill),
         hasDirectory: agent.id === HOST && card.skills.some((skill) => skill.id === "directory"),
+        coder: coder && { id: coder.id, card: cards.card(coder, baseUrl) },
       });
     });
   }

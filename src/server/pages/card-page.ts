@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { agentUrl, type Pricing } from "../../agents/agent.js";
+import { ROUTA_PATHS } from "../../agents/cards/routa-card.js";
 import { pathOf } from "../../protocol/address.js";
 import type { AgentCard, AgentSkill } from "../../protocol/types.js";
 import { frameworkSnippetsFor } from "./framework-snippets.js";
@@ -57,6 +58,8 @@ interface Particulars {
   pricing: Pricing | undefined;
   defaultSkill: AgentSkill | undefined;
   hasDirectory: boolean;
+  /** The coding agent that Routa's routes serve. */
+  coder: { id: string; card: AgentCard } | undefined;
 }
 
 function facts(
@@ -80,7 +83,7 @@ function facts(
 
 function describeSkill(
   { id, description, examples }: AgentSkill,
-  { baseUrl, agentId, isOneSkill }: Particulars,
+  { baseUrl, agentId, isOneSkill }: Omit<Particulars, "coder">,
 ): Content {
   const url = agentUrl(baseUrl, pathOf({ agent: agentId, skill: id }));
   return fact(html`<code>${id}</code>`, [
@@ -88,6 +91,17 @@ function describeSkill(
     examples?.[0] && html`<small>“${examples[0]}”</small>`,
     !isOneSkill && html`<small><a href="${url}"><code>${url}</code></a></small>`,
   ]);
+}
+
+function describeCoder({ coder, ...particulars }: Particulars): Content {
+  if (!coder) return undefined;
+  const { baseUrl } = particulars;
+  const [page, routaCard] = [agentUrl(baseUrl, coder.id), `${baseUrl}${ROUTA_PATHS.card}`];
+  const skills = coder.card.skills.map((skill) => describeSkill(skill, { ...particulars, agentId: coder.id }));
+  return html`<h2>Coding agent: ${coder.card.name}</h2>
+<p>${coder.card.description} <a href="${page}">Its own page</a> shows how to call it. Routa's clients find it at
+<a href="${routaCard}"><code>${routaCard}</code></a>.</p>
+<dl>${skills}</dl>`;
 }
 
 function snippet(title: string, code: string, open = false): Content {
@@ -131,6 +145,7 @@ export function describeCard(card: AgentCard, particulars: Particulars): string 
 <dl>${facts(card, particulars)}</dl>
 <h2>Skills</h2>
 <dl>${card.skills.map((skill) => describeSkill(skill, particulars))}</dl>
+${describeCoder(particulars)}
 ${howToCall(card, particulars)}
 ${fromFrameworks(card, particulars)}
 </main>

@@ -1,5 +1,6 @@
 // How to call an agent, from its card alone. The console shows these too, so this file must run in a browser.
 
+import { schemasIn } from "../../protocol/data-schemas.js";
 import { isObject } from "../../protocol/json.js";
 import type { AgentCard, AgentSkill, Metadata } from "../../protocol/types.js";
 
@@ -16,24 +17,22 @@ interface Example {
   parts: Metadata[];
 }
 
-const PLACEHOLDERS: Metadata = { string: "text", boolean: true, array: [] };
+const PLACEHOLDERS = new Map<unknown, unknown>(Object.entries({ string: "text", boolean: true, array: [] }));
 
 /** The JSON Schema of a skill's data part, if the card publishes one. */
-export function dataSchemaOf(card: AgentCard, skillId: string): Metadata | undefined {
-  const schemas = card.capabilities.extensions?.find(({ uri }) => uri === "urn:errand:data-schemas:v1")?.params?.skills;
-  const schema = isObject(schemas) && Object.hasOwn(schemas, skillId) ? schemas[skillId] : undefined;
-  return isObject(schema) ? schema : undefined;
-}
+export const dataSchemaOf = (card: AgentCard, skillId: string): Metadata | undefined =>
+  schemasIn(card, skillId).inputSchema;
 
+/** The schema may be a remote agent's, and so hold anything. */
 function sampleOf(schema: unknown): unknown {
   if (!isObject(schema)) return null;
-  const { examples, enum: choices, anyOf, required, properties, type } = schema;
+  const { examples, enum: choices, anyOf, required, properties, type, minimum } = schema;
   const offered = [examples, schema.default, schema.const, choices].flat().find((value) => value !== undefined);
   if (offered !== undefined && type !== "array") return offered;
   if (Array.isArray(anyOf)) return sampleOf(anyOf[0]);
-  if (type === "number" || type === "integer") return Math.max(1, Number(schema.minimum ?? 1));
-  if (!isObject(properties)) return PLACEHOLDERS[`${type}`] ?? {};
-  const names: string[] = Array.isArray(required) ? required : [];
+  if (type === "number" || type === "integer") return Math.max(1, typeof minimum === "number" ? minimum : 1);
+  if (!isObject(properties)) return PLACEHOLDERS.get(type) ?? {};
+  const names = [...new Set(Array.isArray(required) ? required : [])].filter((name) => typeof name === "string");
   return Object.fromEntries(names.map((name) => [name, sampleOf(properties[name])]));
 }
 

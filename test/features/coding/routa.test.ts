@@ -1,4 +1,4 @@
-import { AgentRole, mapAgentRoleToSkillId } from "errand-a2a";
+import { AgentRole, getA2aSessionRegistry, mapAgentRoleToSkillId } from "errand-a2a";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { ADMIN_KEY, collect, frames, startErrand, wire } from "../../support/server.js";
 import { GATE, opinion, startShop } from "./shop.js";
@@ -73,6 +73,26 @@ describe("discovery", () => {
     };
     expect(Object.fromEntries(response.headers)).toMatchObject({ ...cors, "cache-control": "public, max-age=3600" });
     expect(Object.fromEntries((await fetch(`${url}/card`, { method: "OPTIONS" })).headers)).toMatchObject(cors);
+  });
+
+  it("gives the same card to the program that holds the server, for as long as that is open", async () => {
+    const { url, server } = await startRouta();
+    const registry = getA2aSessionRegistry();
+    expect(registry.generateAgentCard(server.url)).toEqual(await (await fetch(`${url}/card`)).json());
+    expect(registry.generateAgentCard("https://routa.example.com/").url).toBe("https://routa.example.com/api/a2a/rpc");
+    expect(server.generateAgentCard(server.url, "coder").url).toBe(`${server.url}/a2a/coder`);
+    await server.close();
+    expect(getA2aSessionRegistry).toThrow("First call await createErrand");
+  });
+
+  it.each([
+    [{}, true],
+    [{ requiresRole: "engineers" }, false],
+  ])("with %j, the page that the card links to tells of the coding agent: %s", async (settings, tells) => {
+    const { server } = await startRouta(settings);
+    const page = await (await fetch(`${server.url}/a2a`)).text();
+    for (const text of [`href="${server.url}/a2a/coder"`, "software-development", "/api/a2a/card"])
+      expect(page.includes(text)).toBe(tells);
   });
 
   it("says how to add a coding agent where there is none", async () => {

@@ -124,6 +124,39 @@ test("credentials are stored sealed, are never shown, and do not follow a listin
   expect((await seller("PATCH", `/${id}`, { endpoint: `${other.url}/rpc` })).remote.hasCredentials).toBe(false);
 });
 
+test("a listing takes Homie's names for its address and its credentials", async () => {
+  const [remote, other] = await Promise.all([homieAgent({ url: "/elsewhere" }), homieAgent()]);
+  const named = { a2a_endpoint: `${remote.url}/a2a`, authentication_details: { apiKey: "remote-secret" } };
+  const { errand, seller, list } = await market({ agents: { homes: { kind: "remote", ...named } } });
+  const id = await list({ ...named, pricing: { model: "free" } });
+  for (const agent of [id, "homes"]) {
+    remote.calls.length = 0;
+    expect(outputOf(await errand.agent(agent).send("hi"))).toBe("Costs are low.");
+    expect(remote.calls[0].headers["x-api-key"]).toBe("remote-secret");
+  }
+  expect((await seller("GET", `/${id}`)).remote.endpoint).toBe(named.a2a_endpoint);
+  const amended = async (change: object) => (await seller("PATCH", `/${id}`, change)).remote;
+  expect(await amended({ authentication_details: null })).toMatchObject({ hasCredentials: false });
+  expect(await amended({ url: remote.url, a2a_endpoint: `${remote.url}/v2` })).toMatchObject({
+    url: remote.url,
+    endpoint: `${remote.url}/v2`,
+  });
+  expect(await amended({ a2a_endpoint: `${other.url}/a2a` })).toMatchObject({ endpoint: `${other.url}/a2a` });
+  expect(await amended({ url: remote.url })).toMatchObject({ endpoint: `${remote.url}/elsewhere` });
+  expect(await amended({ a2a_endpoint: remote.url })).toMatchObject({ endpoint: `${remote.url}/elsewhere` });
+  for (const [body, complaint] of [
+    [{ ...named, authentication: { apiKey: "another" } }, "Give this or authentication, not both"],
+    [{ ...named, endpoint: remote.url }, "Give this or endpoint, not both"],
+    [{ a2a_endpoint: "ftp://127.0.0.1" }, "a2a_endpoint"],
+    [{ authentication_details: {} }, "url"],
+  ]) {
+    expect(await seller("POST", "", body)).toMatchObject({
+      code: 400,
+      error: { message: expect.stringContaining(complaint) },
+    });
+  }
+});
+
 test("a private address is refused unless outbound.allow covers it, and sees nothing", async () => {
   const { seller } = await market({ outbound: {} });
   const remote = await officialAgent("1.0");

@@ -1,12 +1,13 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import { z } from "zod";
+import { forRouta, ROUTA_PATHS } from "../../../agents/cards/routa-card.js";
 import { scopeOf } from "../../../agents/dispatcher.js";
 import type { NumberedEvent } from "../../../engine/types.js";
 import type { Outgoing } from "../../../protocol/lazy.js";
 import { reader, refuseLongLists } from "../../../protocol/requests.js";
 import type { Task } from "../../../protocol/types.js";
 import { sendRequestFromV03 } from "../../../protocol/v03/decode.js";
-import { type CardV03, cardToV03, eventToV03, taskToV03 } from "../../../protocol/v03/encode.js";
+import { type CardV03, eventToV03, taskToV03 } from "../../../protocol/v03/encode.js";
 import { addJsonRpcRoute } from "../../bindings/jsonrpc.js";
 import { holdingBody } from "../../bodies.js";
 import { findPublished } from "../../card-routes.js";
@@ -20,9 +21,7 @@ import type { Dialect } from "../dialect.js";
 import { completeSend, routaDialect } from "./methods.js";
 import { SESSION_FRAMING, SessionStream, Sessions } from "./sessions.js";
 
-const CARD = "/api/a2a/card";
-const RPC = "/api/a2a/rpc";
-const MESSAGE = "/api/a2a/message";
+const { card: CARD, rpc: RPC, message: MESSAGE } = ROUTA_PATHS;
 
 const CARD_CORS = {
   "access-control-allow-origin": "*",
@@ -42,15 +41,7 @@ async function card(context: ServerContext, reply: FastifyReply, agentId: string
   const baseUrl = baseUrlOf(context, reply.request);
   reply.header("cache-control", viewer ? "no-store" : "public, max-age=3600");
   if (config.trustProxy && !config.publicUrl) reply.header("vary", "X-Forwarded-Host, X-Forwarded-Proto");
-  return {
-    documentationUrl: `${baseUrl}/a2a`,
-    ...cardToV03(cards.card(agent, baseUrl, { viewer })),
-    url: `${baseUrl}${RPC}`,
-    additionalInterfaces: [
-      { url: `${baseUrl}${RPC}`, transport: "JSONRPC" },
-      { url: `${baseUrl}${MESSAGE}`, transport: "HTTP" },
-    ],
-  };
+  return forRouta(cards.card(agent, baseUrl, { viewer }), baseUrl);
 }
 
 async function streamSession(
