@@ -54,7 +54,7 @@ import { modelsFeature } from "./features/models/index.js";
 import { openaiFeature } from "./features/openai/index.js";
 import { pushFields } from "./features/push/config.js";
 import { pushFeature } from "./features/push/index.js";
-import { remoteAgent } from "./features/remote/config.js";
+import { marketFields, remoteAgent } from "./features/remote/config.js";
 import { remoteFeature } from "./features/remote/index.js";
 import { scheduleFields } from "./features/schedules/config.js";
 import { type SchedulesFeature, schedulesFeature } from "./features/schedules/index.js";
@@ -87,6 +87,7 @@ export const settings = z.strictObject({
   ...scheduleFields,
   ...auditFields,
   ...mcpFields,
+  ...marketFields,
   agents: agentsField([
     // The kinds of agent.
     skillsAgent,
@@ -124,6 +125,7 @@ export interface Host extends Base {
     how: { force?: boolean },
     record: Recorder,
   ): Promise<{ approved: boolean; report?: CheckReport }>;
+  suspend?(agentId: string, why: { reason?: string }, record: Recorder): Promise<void>;
 }
 
 /** What a unit test of a skill puts in the place of a server's own parts. */
@@ -244,9 +246,10 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
   const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
   const isRevoked = (owner: string): boolean => [owner, sponsorOf(owner)].some((id) => access.keys.find(id)?.revokedAt);
   const retry = retrying({ engine, registry, hooks, isRevoked });
-  const optional: Pick<Host, "push" | "approve"> = {
+  const optional: Pick<Host, "push" | "approve" | "suspend"> = {
     push: push.configs,
     approve: remote.approve,
+    suspend: remote.suspend,
   };
   const cards = new Cards({
     access,

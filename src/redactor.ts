@@ -22,7 +22,12 @@ interface RedactorOptions {
   patterns?: readonly (string | RegExp)[];
   /** Masked by `redactWithHosts` alone, in any case of letters. */
   hosts?: readonly string[];
+  /** Masked by `redactWithAddresses` alone. They must be global. */
+  addresses?: readonly RegExp[];
 }
+
+/** The source of an expression that matches this text. */
+export const literally = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 
 /** Each value as the URL spells it and as a server reads it. A name with no value is one too. */
 function queryValues(url: string): string[] {
@@ -53,10 +58,11 @@ export class Redactor {
   readonly #mask: string;
   readonly #secrets: (string | RegExp)[];
   readonly #hosts: RegExp[];
+  readonly #addresses: readonly RegExp[];
 
   constructor(
     secrets: readonly (string | undefined)[],
-    { mask = MASK, shortest = 8, patterns = [], hosts = [] }: RedactorOptions = {},
+    { mask = MASK, shortest = 8, patterns = [], hosts = [], addresses = [] }: RedactorOptions = {},
   ) {
     const isLong = (text: unknown): text is string => typeof text === "string" && text.length >= shortest;
     const texts = new Set([...secrets.filter(isLong).flatMap(spellings), ...patterns.filter(isLong)]);
@@ -64,7 +70,8 @@ export class Redactor {
     const longestFirst = [...texts].sort((a, b) => b.length - a.length);
     this.#mask = mask;
     this.#secrets = [...longestFirst, ...patterns.filter((pattern) => pattern instanceof RegExp)];
-    this.#hosts = hosts.map((host) => new RegExp(host.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi"));
+    this.#hosts = hosts.map((host) => new RegExp(literally(host), "gi"));
+    this.#addresses = addresses;
   }
 
   /** Takes a text or any JSON value, whose keys are masked too. */
@@ -74,6 +81,11 @@ export class Redactor {
 
   redactWithHosts<T>(value: T): T {
     return this.#replace(value, [...this.#secrets, ...this.#hosts]);
+  }
+
+  redactWithAddresses<T>(value: T): T {
+    // The addresses first, since a mask inside one would end it.
+    return this.#replace(value, [...this.#addresses, ...this.#secrets]);
   }
 
   #replace<T>(value: T, patterns: readonly (string | RegExp)[]): T {

@@ -1,6 +1,6 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import type { Host } from "../app.js";
-import { changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
+import { addFlag, changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
 import { print, table, withExamples } from "./output.js";
 
 type Registered = ReturnType<Host["registry"]["require"]>;
@@ -49,6 +49,14 @@ function approve(id: string, flags: StoreFlags & { force?: boolean }): Promise<v
   });
 }
 
+function suspend(id: string, flags: StoreFlags & { reason?: string }): Promise<void> {
+  return changeStore(flags, async (host, record) => {
+    await (host.suspend?.(id, { reason: flags.reason }, record) ??
+      host.registry.switch(id, { review: "suspended" }, record));
+    printState(host, id, flags);
+  });
+}
+
 export function addAgentsCommand(program: Command): void {
   const agents = program.command("agents").description("List agents, turn them on and off, and review listings");
   storeCommand(agents, "list", "List every agent with its state").action(list);
@@ -57,6 +65,7 @@ export function addAgentsCommand(program: Command): void {
   storeCommand(agents, "approve <id>", "Approve an agent; a remote one is checked first")
     .option("--force", "approve it even if the check fails")
     .action(approve);
-  storeCommand(agents, "suspend <id>", "Take an agent's approval away").action(switching({ review: "suspended" }));
+  const suspending = storeCommand(agents, "suspend <id>", "Take an agent's approval away");
+  addFlag(suspending, new Option("--reason <text>", "shown to a listing's submitter"), "ERRAND_REASON").action(suspend);
   withExamples(agents, ["errand agents list", "errand agents disable reports", "errand agents approve analyst"]);
 }

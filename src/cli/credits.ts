@@ -3,6 +3,9 @@ import type { Host } from "../app.js";
 import { addFlag, changeStore, count, type StoreFlags, storeCommand, withStore } from "./flags.js";
 import { print, remark, table, withExamples } from "./output.js";
 
+/** The id of an agent that was made through the API, which says less than its name. */
+const UUID = /^[\da-f]{8}-[\da-f-]{27}$/;
+
 type Ledger = Awaited<ReturnType<Host["billing"]["ledger"]>>;
 type Balance = Awaited<ReturnType<Ledger["balance"]>>;
 
@@ -63,9 +66,9 @@ export function addCreditsCommand(program: Command): void {
       const entries = await withLedger(flags, async (ledger) =>
         ledger.statement(await ledger.accountNamed(account), flags.limit),
       );
-      const rows = entries.map(({ time, kind, available, reserved, balance, agent, taskId, note }) => [
+      const rows = entries.map(({ time, kind, available, reserved, balance, agent, agentName, taskId, note }) => [
         ...[time, kind, available, reserved, balance],
-        taskId ? `${agent} ${taskId}` : (note ?? ""),
+        taskId ? `${(UUID.test(agent ?? "") && agentName) || agent} ${taskId}` : (note ?? ""),
       ]);
       print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
     },

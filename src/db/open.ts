@@ -17,6 +17,7 @@ import { audit } from "./migrations/015-audit.js";
 import { oauth } from "./migrations/016-oauth.js";
 import { inbox } from "./migrations/017-inbox.js";
 import { chatExchanges } from "./migrations/018-chat-exchanges.js";
+import { listingReviews } from "./migrations/019-listing-reviews.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -41,6 +42,7 @@ const MIGRATIONS: readonly Migration[] = [
   oauth,
   inbox,
   chatExchanges,
+  listingReviews,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -12,11 +12,14 @@ import { dotted } from "../protocol/wording.js";
 import type { Api, Routes, ServerContext } from "./context.js";
 import { createHttp } from "./http.js";
 import { allowAnyOrigin, baseUrlOf } from "./http-call.js";
+import { keyOf } from "./service-parameters.js";
 
 const API_PREFIX = "/api/v1";
 /** The limit on nesting is for users' data, which a body holds some levels down. */
 const WRAPPING_LEVELS = 8;
 const READING_METHODS = ["GET", "HEAD"];
+/** No owner has this id. */
+const VISITOR: Caller = { id: "visitor", name: "visitor", admin: false, roles: [] };
 
 /** On a route for `deployers`: the key to whose own agents and keys the request is confined. An admin has none. */
 export const deployerOf = ({ id, admin }: Caller): string | undefined => (admin ? undefined : id);
@@ -26,7 +29,10 @@ function guardApi(api: FastifyInstance, { gate, access, config }: ServerContext)
   api.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
     if (request.routeOptions.config.anyOrigin) allowAnyOrigin({ access }, reply);
-    const caller = await gate.identify(request.headers);
+    const visits = request.routeOptions.config.visitors && !access.open && keyOf(request.headers) === undefined;
+    // As cards are, which say the same.
+    if (visits) gate.requireEnabled();
+    const caller = visits ? VISITOR : await gate.identify(request.headers);
     request.caller = caller;
     // An admin is not counted, and so can always lift a limit.
     if (caller.admin) return;

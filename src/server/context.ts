@@ -95,6 +95,8 @@ declare module "fastify" {
   interface FastifyContextConfig {
     /** Opens a route under `/api/v1` to keys that are not admin keys. */
     anyKey?: boolean;
+    /** Also opens a GET to those who come with no credential. They have no role, own nothing, and share one rate limit. */
+    visitors?: boolean;
     /** Lets pages of other origins read its replies. Its feature must also allow the preflight. */
     anyOrigin?: boolean;
     /** Opens it to keys that may deploy agents. Its handler confines them with `deployerOf`. */

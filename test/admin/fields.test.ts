@@ -42,6 +42,7 @@ const CASES: [route: string, given: unknown, faults: Record<string, string>][] =
   ["POST /listings", { ...far, authentication: { api_key: "a" } }, { "authentication.api_key": meant("apiKey") }],
   ["PATCH /listings/{id}", { tags: "a" }, { tags: "Expected a list" }],
   ["POST /listings/{id}/approve", { forced: true }, { forced: meant("force") }],
+  ["POST /listings/{id}/suspend", { reasons: "a" }, { reasons: meant("reason") }],
   [
     "POST /invoke",
     { method: "a", message: 1 },

@@ -29,8 +29,9 @@ async function createPayer({ db, vault, log }: Base, settings: WalletSettings): 
 
 /** Credits, the prices of agents, and payments by x402. */
 export async function billingFeature(base: Base<typeof billingFields>, access: Access): Promise<Billing> {
-  const { config, db, vault } = base;
-  const ledger = async (): Promise<Ledger> => new (await import("./ledger.js")).Ledger(db, access.owners);
+  const { config, db, vault, registry } = base;
+  const agentName = (id: string): string | undefined => registry.runnable(id)?.name;
+  const ledger = async (): Promise<Ledger> => new (await import("./ledger.js")).Ledger(db, access.owners, agentName);
   return {
     ledger,
     // A command beside the server neither loads the wallet's packages nor needs them.
@@ -38,7 +39,8 @@ export async function billingFeature(base: Base<typeof billingFields>, access: A
     hook: chargesHook(db, config.credits.platformShare),
     async apiRoutes(app) {
       const [{ creditRoutes }, { Payments }] = await Promise.all([import("./routes.js"), import("./payments.js")]);
-      creditRoutes(app, access, await ledger(), new Payments(db, vault));
+      const earnings = new (await import("./earnings.js")).Earnings(db, config.credits.platformShare);
+      creditRoutes(app, access, await ledger(), new Payments(db, vault), earnings);
     },
   };
 }

@@ -61,7 +61,9 @@ export const movement = z.strictObject({
 
 type Movement = z.input<typeof movement>;
 
-const showEntry = (row: LedgerRow): LedgerEntry => ({
+type AgentNames = (id: string) => string | undefined;
+
+const showEntry = (row: LedgerRow, nameOf: AgentNames): LedgerEntry => ({
   id: row.id,
   time: new Date(row.created).toISOString(),
   kind: row.kind,
@@ -70,6 +72,7 @@ const showEntry = (row: LedgerRow): LedgerEntry => ({
   balance: toDecimal(row.balance),
   taskId: row.task,
   agent: row.agent,
+  agentName: (row.agent && nameOf(row.agent)) ?? null,
   note: row.note && JSON.parse(row.note),
 });
 
@@ -78,6 +81,7 @@ export class Ledger {
   constructor(
     private readonly db: Database,
     private readonly owners: Owners,
+    private readonly agentName: AgentNames,
   ) {}
 
   /** The account that an operator means. `shop:ada` is that of a user of the app which is named `shop` today. */
@@ -120,7 +124,8 @@ export class Ledger {
   async statement(account: string, limit: number, before?: number): Promise<LedgerEntry[]> {
     checkAccount(account);
     const query = "SELECT * FROM ledger WHERE account = ? AND id < ? ORDER BY id DESC LIMIT ?";
-    return (await this.db.all<LedgerRow>(query, [account, before ?? Number.MAX_SAFE_INTEGER, limit])).map(showEntry);
+    const rows = await this.db.all<LedgerRow>(query, [account, before ?? Number.MAX_SAFE_INTEGER, limit]);
+    return rows.map((row) => showEntry(row, this.agentName));
   }
 
   /** Reads the whole ledger. */

@@ -6,9 +6,10 @@ import { accountOf } from "../../protocol/owners.js";
 import type { Caller } from "../../protocol/types.js";
 import { describedUnder, paged, pageSize } from "../../server/admin/route-schemas.js";
 import type { Api } from "../../server/context.js";
+import type { Earnings } from "./earnings.js";
 import { type Ledger, movement } from "./ledger.js";
 import type { Payments } from "./payments.js";
-import { audit, balance, entry, payment } from "./shapes.js";
+import { audit, balance, earnings, entry, payment } from "./shapes.js";
 
 const described = describedUnder("credits");
 const forAnyKey = describedUnder("credits", { anyKey: true });
@@ -18,7 +19,7 @@ const params = z.object({
 const byId = z.object({ pageSize, pageToken: z.coerce.number().int().positive().optional() });
 const nextPageToken = z.string().describe("Empty on the last page");
 
-export function creditRoutes(app: Api, access: Access, ledger: Ledger, payments: Payments): void {
+export function creditRoutes(app: Api, access: Access, ledger: Ledger, payments: Payments, earned: Earnings): void {
   /** The account of one of the caller's users, or of a key that it made, if that is what it named. */
   function sponsored(caller: Caller, typed: string): string | undefined {
     if (access.keys.find(typed)?.madeBy === caller.id) return typed;
@@ -66,6 +67,12 @@ export function creditRoutes(app: Api, access: Access, ledger: Ledger, payments:
       const [entries, nextPageToken] = paged(found, pageSize, "id");
       return { entries, nextPageToken };
     },
+  );
+
+  app.get(
+    "/credits/accounts/:account/earnings",
+    forAnyKey("Add up what each agent has earned for an account", { params }, earnings),
+    async (request) => earned.of(await readable(request, request.params.account)),
   );
 
   app.post(

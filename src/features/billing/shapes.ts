@@ -18,7 +18,16 @@ export const entry = z.object({
   balance: z.string().describe("The available credits afterwards"),
   taskId: z.string().nullable(),
   agent: z.string().nullable(),
+  agentName: z.string().nullable().describe("Null if the agent is no longer known"),
   note: z.string().nullable(),
+});
+
+export const earnings = z.object({
+  total: z.string().describe("Of all time, whatever has been spent or withdrawn since"),
+  agents: z.array(
+    z.object({ agent: z.string(), calls: z.number().describe("That earned anything"), amount: z.string() }),
+  ),
+  platformShare: z.number().describe("Of the price of a call that begins now, from 0 to 1"),
 });
 
 export const audit = z.object({
@@ -56,5 +65,6 @@ export const payment = z.object({
 
 export type Balance = z.output<typeof balance>;
 export type LedgerEntry = z.output<typeof entry>;
+export type EarningsView = z.output<typeof earnings>;
 export type Audit = z.output<typeof audit>;
 export type PaymentRecord = z.output<typeof payment>;

@@ -14,6 +14,8 @@ export interface CardSummary {
   /** Fit to publish: the remote's address and credentials have been taken out. */
   about: Partial<Pick<AgentCard, "name" | "description" | "version" | "provider" | "documentationUrl" | "iconUrl">>;
   skills: (AgentSkill & DataSchemas)[];
+  /** The media types of the skills that name none. They are shown, and not enforced. */
+  defaultModes?: { input?: string[]; output?: string[] };
   /** Null if the card names a price that Errand cannot charge. */
   pricing?: Pricing | null;
 }

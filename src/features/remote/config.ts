@@ -124,5 +124,7 @@ export const remoteAgent = z
   .superRefine(requireAddress)
   .superRefine(refuseBothNames);
 
+export const marketFields = { market: z.strictObject({ public: z.boolean().default(false) }).prefault({}) };
+
 export type WrittenSettings = z.output<typeof remoteAgent>;
 export type RemoteSettings = ReturnType<typeof wholeListing<WrittenSettings>>;

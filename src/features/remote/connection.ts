@@ -19,7 +19,7 @@ import { DEFAULT_TIMEOUT_MS } from "../../client/waiting.js";
 import { schemasIn } from "../../protocol/data-schemas.js";
 import { defined, isObject, nestsDeeperThan } from "../../protocol/json.js";
 import type { AgentSkill, DataSchemas } from "../../protocol/types.js";
-import { Redactor } from "../../redactor.js";
+import { literally, Redactor } from "../../redactor.js";
 import type { Base } from "../feature.js";
 import type { CardSummary, Listing } from "./agent.js";
 
@@ -97,6 +97,7 @@ function summaryOf(found: Discovery, endpoint: Endpoint, redact: Redact): CardSu
       .filter(({ id }) => SKILL_ID.test(id) && redact(id) === id)
       .slice(0, MAX_SKILLS)
       .map((skill) => ({ ...skillOf(skill, redact), ...schemasOf(skill.id) })),
+    defaultModes: defined({ input: mediaTypes(card.defaultInputModes), output: mediaTypes(card.defaultOutputModes) }),
     pricing: pricingOf(json["x-homie-pricing"]),
   });
 }
@@ -105,6 +106,18 @@ function summaryOf(found: Discovery, endpoint: Endpoint, redact: Redact): CardSu
 const BINDINGS: readonly Binding[] = ["JSONRPC", "HTTP+JSON"];
 
 const originOf = (url: string | undefined): string | undefined => (url ? URL.parse(url)?.origin : undefined);
+
+/**
+ * The links that say where an agent takes calls: its origin alone, this URL, and the paths of A2A and of cards. A link
+ * to any other page there may be what the caller has paid for.
+ */
+function addressesLike({ origin, pathname }: URL): RegExp {
+  const inLink = "[^\\s\"'`<>|()[\\]]";
+  const own = pathname.replace(/\/+$/, "");
+  const paths = [...(own ? [literally(own)] : []), `(?:/${inLink}{0,200}?)?/(?:a2a|\\.well-known)`].join("|");
+  const rest = `(?![\\w-])(?:${inLink}*[\\w/=])?`;
+  return new RegExp(`${literally(origin)}(?:(?:${paths})${rest}|/?(?![\\w/-]|[.:]\\w))`, "gi");
+}
 
 /** The way to one remote agent: its credentials, its limits and the guard. */
 export class Connection {
@@ -204,6 +217,7 @@ export class Connection {
       patterns: urls.flatMap(({ search }) => search.slice(1).split("&")),
       // A bare name such as "analyst" is also a word, and means nothing outside its network.
       hosts: hosts.filter((name) => /[.:]/.test(name)),
+      addresses: urls.map(addressesLike),
     });
   }
 

@@ -6,12 +6,13 @@ import type { CheckReport } from "../../client/check/report.js";
 import type { Recorder } from "../../db/database.js";
 import { type Database, locking } from "../../db/database.js";
 import type { JobResult, Jobs } from "../../db/jobs.js";
+import { reader } from "../../protocol/requests.js";
 import { isParked, PARKED_STATES } from "../../protocol/states.js";
 import type { Payer } from "../billing/payments.js";
 import { agentsOfKind, type Base, type Feature } from "../feature.js";
 import { type Listing, REMOTE } from "./agent.js";
 import { countCall, latencyBucket } from "./call-stats.js";
-import { type WrittenSettings, wholeListing } from "./config.js";
+import { type marketFields, type WrittenSettings, wholeListing } from "./config.js";
 import type { Approval } from "./listings.js";
 import type { LogReader } from "./relay.js";
 import { Remotes } from "./remotes.js";
@@ -27,6 +28,8 @@ export const STRANDED_JOB = "stranded-tasks";
 export interface Remote extends Feature {
   /** Approves an agent of any kind. A remote one is checked first, and only `force` approves it despite a failure. */
   approve(id: string, approval: Approval, record: Recorder): Promise<{ approved: boolean; report?: CheckReport }>;
+  /** Suspends an agent of any kind. A listing's submitter is shown the reason. */
+  suspend(id: string, why: { reason?: string }, record: Recorder): Promise<void>;
 }
 
 interface Needs {
@@ -99,7 +102,10 @@ async function configuredAgents({ config, vault }: Base, remotes: Remotes): Prom
 }
 
 /** Other people's agents, from the config file and from listings. */
-export async function remoteFeature(base: Base, { payer, readLog, cancel }: Needs): Promise<Remote> {
+export async function remoteFeature(
+  base: Base<typeof marketFields>,
+  { payer, readLog, cancel }: Needs,
+): Promise<Remote> {
   const { registry, db, jobs } = base;
   const remotes: Remotes = new Remotes(base, payer, {
     relay: async (...args) => (await import("./relay.js")).relay(remotes, ...args),
@@ -130,8 +136,13 @@ export async function remoteFeature(base: Base, { payer, readLog, cancel }: Need
     },
     approve: async (id, approval, record) =>
       new (await import("./listings.js")).Listings(remotes).approve(id, approval, record),
+    async suspend(id, why, record) {
+      const { Listings, suspension } = await import("./listings.js");
+      await new Listings(remotes).suspend(id, reader(suspension)(why), record);
+    },
     routes: async (app) => (await import("../../server/http-call.js")).allowPreflight(app, "/api/v1/invoke"),
-    apiRoutes: async (app, context) => (await import("./routes.js")).remoteRoutes(app, context, remotes),
+    apiRoutes: async (app, context) =>
+      (await import("./routes.js")).remoteRoutes(app, context, remotes, base.config.market),
     async start() {
       if (agents.length === 0) return async () => {};
       return (await import("./configured.js")).startCardReaders(remotes, agents);

@@ -70,6 +70,10 @@ interface Followed {
 const unlessEmpty = (metadata: Metadata): Metadata | undefined =>
   Object.keys(metadata).length > 0 ? metadata : undefined;
 
+/** A file's bytes and its URL must stay as they are, or it could not be read. */
+const withoutAddresses = (parts: Part[], redactor: Redactor): Part[] =>
+  parts.map(({ raw, url, ...rest }) => ({ ...redactor.redactWithAddresses(rest), ...defined({ raw, url }) }));
+
 /** Passes the remote's output and progress on, until its task ends or asks, or `pollForMs` is over. */
 async function follow(
   remote: RemoteTask,
@@ -84,7 +88,9 @@ async function follow(
     if ("artifactUpdate" in update) {
       const { artifact, append, lastChunk } = update.artifactUpdate;
       const parts = await savedHere(ctx, client, artifact.parts);
-      await ctx.artifact({ ...artifact, parts }, { append: append || parts.length === 0, lastChunk });
+      const about = redactor.redactWithAddresses({ ...artifact, parts: [] });
+      const shown = { ...about, artifactId: artifact.artifactId, parts: withoutAddresses(parts, redactor) };
+      await ctx.artifact(shown, { append: append || parts.length === 0, lastChunk });
       continue;
     }
     const direct = "message" in update;
@@ -92,9 +98,11 @@ async function follow(
     const said = (direct ? update.message : update.statusUpdate.status.message)?.parts;
     // The receipt is Errand's own word.
     const { [RECEIPT]: _, ...given } = (direct ? update.message : update.statusUpdate).metadata ?? {};
-    // An answer or a question may need its link.
-    const linked = state === "TASK_STATE_COMPLETED" || isParked(state);
-    const redact = <T>(value: T): T => (linked ? redactor.redact(value) : redactor.redactWithHosts(value));
+    const redact = <T>(value: T): T => {
+      // A question may need any link, as to sign in, and an answer one to a page.
+      if (isParked(state)) return redactor.redact(value);
+      return state === "TASK_STATE_COMPLETED" ? redactor.redactWithAddresses(value) : redactor.redactWithHosts(value);
+    };
     const saved = said && (await savedHere(ctx, client, said));
     // A copy's URL is this server's, whose host may be the remote's too.
     const parts = said?.length

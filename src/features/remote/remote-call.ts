@@ -175,7 +175,8 @@ export async function callMethod(
     if (!(await call.isFirstInRetry()) && retried) throw mayHaveArrived();
     const options = { ...(await call.paying(idempotencyKey)), signal: ctx.signal };
     const request = async (): Promise<unknown> => (await call.client()).call(task.skill, task.data ?? {}, options);
-    return orLater(request, ({ unsent }) => unsent);
+    const result = await orLater(request, ({ unsent }) => unsent);
+    return (await call.redactor()).redactWithAddresses(result);
   });
   return { artifacts: [{ artifactId: "result", name: "result", parts: [{ data }] }] };
 }

@@ -17,10 +17,11 @@ import { admit, baseUrlOf } from "../../server/http-call.js";
 import { sendJson } from "../../server/json-replies.js";
 import { OPERATIONS } from "../../server/operations.js";
 import { isRemote } from "./agent.js";
+import { Catalog, listingQuery, manages, type Viewer } from "./catalog.js";
 import { summarize } from "./invocation-summary.js";
-import { amendment, Catalog, Listings, listingQuery, manages, submission, type Viewer } from "./listings.js";
+import { amendment, Listings, submission, suspension } from "./listings.js";
 import type { Remotes } from "./remotes.js";
-import { listingView } from "./shapes.js";
+import { listingDetail, listingPage } from "./shapes.js";
 
 const tags = ["listings"];
 const config = { anyKey: true };
@@ -28,7 +29,6 @@ const forAdmins = describedUnder("listings");
 const forAnyKey = describedUnder("listings", config);
 const unaudited = (why: string): typeof forAnyKey => describedUnder("listings", { ...config, unaudited: why });
 const params = z.object({ id: z.string() });
-const page = z.object({ listings: z.array(listingView), totalSize: z.number(), nextPageToken: z.string() });
 const approval = z
   .strictObject({
     force: z.boolean().optional().describe("Approve it even if the check fails"),
@@ -37,35 +37,37 @@ const approval = z
   .nullish();
 const verdict = z.object({ approved: z.boolean(), report: checkReport.optional() });
 
-export function remoteRoutes(app: Api, context: ServerContext, remotes: Remotes): void {
+export function remoteRoutes(app: Api, context: ServerContext, remotes: Remotes, market: { public: boolean }): void {
+  const forReaders = describedUnder("listings", { ...config, visitors: market.public });
   const catalog = new Catalog(remotes.base.registry, remotes.base.db);
   const listings = new Listings(remotes);
   const viewer = (request: FastifyRequest): Viewer => ({
     caller: request.caller,
     baseUrl: baseUrlOf(context, request),
     nameOf: (owner) => context.access.owners.nameOf(owner),
+    cardOf: (agent) => context.cards.card(agent, baseUrlOf(context, request), { viewer: request.caller }),
   });
 
-  app.get("/listings", forAnyKey("Search the listings", { querystring: listingQuery }, page), (request) =>
+  app.get("/listings", forReaders("Search the listings", { querystring: listingQuery }, listingPage), (request) =>
     catalog.search(request.query, viewer(request)),
   );
 
   app.post(
     "/listings",
-    { config, schema: { tags, summary: "Submit a remote agent", body: submission, response: { 201: listingView } } },
+    { config, schema: { tags, summary: "Submit a remote agent", body: submission, response: { 201: listingDetail } } },
     async (request, reply) => {
       const id = await listings.submit(request.caller, request.body, request.record);
       return reply.code(201).send(await catalog.show(id, viewer(request)));
     },
   );
 
-  app.get("/listings/:id", forAnyKey("Show a listing", { params }, listingView), (request) =>
+  app.get("/listings/:id", forReaders("Show a listing", { params }, listingDetail), (request) =>
     catalog.show(request.params.id, viewer(request)),
   );
 
   app.patch(
     "/listings/:id",
-    forAnyKey("Change a listing and read its card again", { params, body: amendment }, listingView),
+    forAnyKey("Change a listing and read its card again", { params, body: amendment }, listingDetail),
     async (request) => {
       const { caller, params, body } = request;
       await listings.amend(caller, await catalog.find(params.id, caller), body, request.record);
@@ -84,7 +86,7 @@ export function remoteRoutes(app: Api, context: ServerContext, remotes: Remotes)
 
   app.post(
     "/listings/:id/check",
-    unaudited("It changes nothing")("Check a listing's agent", { params }, checkReport),
+    unaudited("It changes nothing but the report that is kept")("Check a listing's agent", { params }, checkReport),
     async (request) => {
       const found = await catalog.find(request.params.id, request.caller);
       if (manages(request.caller, found)) return listings.check(found);
@@ -101,11 +103,25 @@ export function remoteRoutes(app: Api, context: ServerContext, remotes: Remotes)
     },
   );
 
-  app.post("/listings/:id/suspend", forAdmins("Suspend a listing", { params }, listingView), async (request) => {
-    await catalog.find(request.params.id, request.caller);
-    await context.registry.switch(request.params.id, { review: "suspended" }, request.record);
-    return catalog.show(request.params.id, viewer(request));
-  });
+  app.post(
+    "/listings/:id/suspend",
+    forAdmins("Suspend a listing, or turn down a pending one", { params, body: suspension.nullish() }, listingDetail),
+    async (request) => {
+      await catalog.find(request.params.id, request.caller);
+      await listings.suspend(request.params.id, request.body ?? {}, request.record);
+      return catalog.show(request.params.id, viewer(request));
+    },
+  );
+
+  app.post(
+    "/listings/:id/resubmit",
+    forAnyKey("Ask for a suspended listing to be reviewed again", { params }, listingDetail),
+    async (request) => {
+      const { caller, params } = request;
+      await listings.resubmit(caller, await catalog.find(params.id, caller), request.record);
+      return catalog.show(params.id, viewer(request));
+    },
+  );
 
   app.post(
     "/invoke",

@@ -32,6 +32,7 @@ function notBuilt(cause: unknown): never {
 /** The way from a view's address to `/console/`. It is relative, so a proxy may serve Errand under any path. */
 function wayToRoot(url: string): string {
   const depth = url.replace(/\?.*/s, "").split("/").length - 3;
+  if (url.startsWith("/market")) return `${"../".repeat(depth + 1)}console/`;
   return depth < 0 ? "console/" : `./${"../".repeat(depth)}`;
 }
 
@@ -41,11 +42,10 @@ async function sendPage(request: FastifyRequest, reply: FastifyReply): Promise<s
   return page.replace("<head>", `<head><base href="${wayToRoot(request.url)}">`);
 }
 
-/** The console's files hold no data, so they take no key. Every view's address gets the same page. */
+/** The console's files hold no data, so they take no key. Every view's address gets the same page, the market's too. */
 export function consoleRoutes(app: FastifyInstance): void {
   const options = { schema: { hide: true } };
-  app.get("/console", options, sendPage);
-  app.get("/console/*", options, sendPage);
+  for (const path of ["/console", "/console/*", "/market", "/market/*"]) app.get(path, options, sendPage);
   app.get<{ Params: { name: string } }>("/console/assets/:name", options, async ({ params: { name } }, reply) => {
     const names = await readdir(ASSETS).catch(notBuilt);
     if (!names.includes(name)) throw new A2AError("NOT_FOUND", "The console has no such file. Reload the page.");

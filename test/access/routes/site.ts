@@ -188,6 +188,9 @@ export async function startSite(kind: (typeof OWNERS)[number]) {
       return (await api(admin, "GET", path)).deliveries[0].id;
     },
     listing: async () => (await api(owner, "POST", "/listings", { url: remote.url, name: NAME })).id,
+    async suspendedListing() {
+      return (await api(admin, "POST", `/listings/${await things.listing()}/suspend`)).id;
+    },
     deployment: async () => (await api(maker, "POST", "/developer/deployments", deployment(NAME))).deployment.agent.id,
     key: async () =>
       (await api(maker, "POST", "/keys", { name: `${NAME}-${randomUUID()}`, agent: await things.deployment() })).id,

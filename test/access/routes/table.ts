@@ -70,6 +70,8 @@ export const ROUTES: Route[] = [
   ...["/a2a", "/a2a/*", "/.well-known/*"].map((path): Route => [`OPTIONS ${path}`, "desk", PUBLIC]),
   ["GET /console", "", PUBLIC, BUILT_OR_NOT],
   ["GET /console/*", "tasks/{ended}", PUBLIC, BUILT_OR_NOT],
+  ["GET /market", "", PUBLIC, BUILT_OR_NOT],
+  ["GET /market/*", "selling/{listing}", PUBLIC, BUILT_OR_NOT],
   ["GET /console/assets/:name", "none.js", PUBLIC, { gives: [404] }],
   ["POST /callbacks/:token", "{callbackToken}", PUBLIC, { body: {} }],
   ["GET /auth/issuers", "", PUBLIC],
@@ -159,6 +161,7 @@ export const ROUTES: Route[] = [
   ["GET /api/v1/credits/accounts", "", ADMIN],
   ["GET /api/v1/credits/accounts/:account", "{account}", ACCOUNT],
   ["GET /api/v1/credits/accounts/:account/statement", "{account}", ACCOUNT],
+  ["GET /api/v1/credits/accounts/:account/earnings", "{account}", ACCOUNT],
   ["POST /api/v1/credits/accounts/:account/grants", "{account}", ADMIN, { audit: "credits.grant", body: amount }],
   ["POST /api/v1/credits/accounts/:account/withdrawals", "{account}", ADMIN, { audit: "credits.withdraw", body: amount }],
   ["POST /api/v1/credits/accounts/:account/transfers", "{account}", OWNERS_APP, { audit: "credits.transfer", body: amount }],
@@ -171,6 +174,7 @@ export const ROUTES: Route[] = [
   ["POST /api/v1/listings/:id/check", "{listing}", OWNER_ADMIN],
   ["POST /api/v1/listings/:id/approve", "{listing}", ADMIN, { audit: "agent.approve" }],
   ["POST /api/v1/listings/:id/suspend", "{listing}", ADMIN, { audit: "agent.suspend", shows: ADMIN }],
+  ["POST /api/v1/listings/:id/resubmit", "{suspendedListing}", OWNER_ADMIN, { audit: "listing.resubmit", shows: ANYONE }],
 ];
 
 /** An operation of A2A, which is tried on every binding of both versions. */

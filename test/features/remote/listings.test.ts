@@ -42,16 +42,16 @@ test("a listing can be called only from its approval to its suspension", async (
   expect((await admin("GET", "")).listings).toEqual([]);
 });
 
-test("a change of price or endpoint makes a listing pending again, and one of name does not", async () => {
+test("a change of price or endpoint makes a listing pending again, and one of tags does not", async () => {
   const { admin, seller, list } = await market();
   const [remote, other] = await Promise.all([officialAgent("1.0"), officialAgent("0.3")]);
   const id = await list({ url: remote.url, pricing: price("0.5") });
-  expect(await seller("PATCH", `/${id}`, { name: "Renamed", pricing: price("0.50") })).toMatchObject({
-    name: "Renamed",
+  expect(await seller("PATCH", `/${id}`, { tags: ["new"], pricing: price("0.50") })).toMatchObject({
     status: "approved",
   });
   for (const change of [
     { pricing: price("0.4") },
+    { name: "Renamed" },
     { endpoint: `${remote.url}/rpc?v=2` },
     { endpoint: null },
     { url: other.url },

@@ -132,3 +132,36 @@ test("each piece of a remote's metadata is passed on once, and not again with ev
   const passed = events.flatMap(({ statusUpdate }) => statusUpdate?.metadata ?? []);
   expect(passed).toEqual([{ a: true }, { b: true }, { a: true, b: true }]);
 });
+
+test("the directory of an Errand behind a listing does not give its address away", async () => {
+  const remote = await startErrand({ apiKey: undefined, skills: { echo: (task) => task.text } });
+  const errand = await startErrand({ agents: { far: { kind: "remote", url: remote.url } } });
+  for (const skill of ["directory", undefined]) {
+    const task = await errand.agent("far").send("hi", { skill });
+    expect(task.metadata.agents).toMatchObject([{ id: "host", url: "[hidden]", cardUrl: "[hidden]" }]);
+    expect(JSON.stringify(task)).not.toContain(new URL(remote.url).host);
+  }
+});
+
+test("output loses the credentials and the remote's addresses, and keeps its links to pages and files", async () => {
+  const quoted = (at: string) =>
+    `${KEY} at ${at}. Or ${at}/, (${at}/rpc?v=1), ${at.toUpperCase()}/x/a2a/b, not ${at}/rpc-guide or ${at}0/a2a`;
+  const { far, remote } = await listed(
+    ({ method, headers }) => {
+      const at = `http://${headers.host}`;
+      const text = quoted(at);
+      const parts = [{ text }, { data: { text } }, { url: `${at}/a2a/report.pdf` }];
+      const status = statusIn("COMPLETED", text).statusUpdate.status;
+      const artifacts = [{ artifactId: "answer", description: text, parts }];
+      return method === "quote" ? { text } : { task: taskIn("COMPLETED", undefined, { artifacts, status }) };
+    },
+    {},
+    () => ({ methods: ["quote"] }),
+  );
+  const text = `[hidden] at [hidden]. Or [hidden], ([hidden]), [hidden], not ${remote.url}/rpc-guide or ${remote.url}0/a2a`;
+  expect(await far.send("hi")).toMatchObject({
+    artifacts: [{ description: text, parts: [{ text }, { data: { text } }, { url: `${remote.url}/a2a/report.pdf` }] }],
+    status: { message: { parts: [{ text }, { data: { seen: [text] } }] } },
+  });
+  expect((await far.send("hi", { skill: "quote" })).artifacts[0].parts).toMatchObject([{ data: { text } }]);
+});
