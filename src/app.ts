@@ -340,7 +340,7 @@ export async function createApp(
 ): Promise<Errand & { host: Host }> {
   const host = await openHost(options);
   const features = [...host.features, ...further];
-  const stops: Stop[] = [() => host.db.close(), ...offerToRouta(host)];
+  const stops: Stop[] = [async () => host.engine.frames.close(), () => host.db.close(), ...offerToRouta(host)];
   let listening: Promise<Address> | undefined;
   let closing: Promise<void> | undefined;
 

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { createApp } from "../../src/app.js";
-import { ADMIN_KEY } from "../support/server.js";
+import { ADMIN_KEY, startErrand } from "../support/server.js";
 import { plainRequest, startWire } from "./skills.js";
 
 const CARD = "/.well-known/agent-card.json";
@@ -108,4 +108,15 @@ test("a port in use is named, with the way out", async () => {
   const second = await createApp({ db: ":memory:", port, logLevel: "silent", env: {} });
   await expect(second.listen()).rejects.toThrow(new RegExp(`port ${port} .* in use.*--port`));
   await second.close();
+});
+
+test("servers that have closed leave nothing on the promises of their process", async () => {
+  const marksAfterServer = async () => {
+    const server = await startErrand({ skills: { it: (_, ctx) => ctx.step("one", () => "done") } });
+    await server.send("go", { skill: "it" });
+    await server.close();
+    return Object.getOwnPropertySymbols(Promise.resolve()).length;
+  };
+  const before = await marksAfterServer();
+  expect(await marksAfterServer()).toBeLessThanOrEqual(before);
 });

@@ -228,4 +228,9 @@ export class Frames {
     this.#storage.disable();
     return work();
   }
+
+  /** Before Node 24, each storage that is left enabled slows every later promise of the process. */
+  close(): void {
+    this.#storage.disable();
+  }
 }
