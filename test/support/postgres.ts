@@ -9,6 +9,8 @@ import { promisify } from "node:util";
 import pg from "pg";
 
 const DEBIAN = "/usr/lib/postgresql";
+/** Syncing guards only against a crash of the machine, which no test causes. The benchmark must pay for it. */
+const UNSYNCED = process.env.VITEST ? { fsync: "off", full_page_writes: "off" } : {};
 
 export async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
@@ -32,10 +34,11 @@ export async function startPostgres(settings: Record<string, string> = {}) {
   chmodSync(dir, 0o777);
   const data = join(dir, "data");
   const port = await freePort();
-  const further = Object.entries(settings).map(([name, value]) => `-c ${name}=${value}`);
+  const further = Object.entries({ ...UNSYNCED, ...settings }).map(([name, value]) => `-c ${name}=${value}`);
   const options = `-p ${port} -k ${dir} -c listen_addresses=127.0.0.1 -c max_connections=200 ${further.join(" ")}`;
   const start = () => run("pg_ctl", ["start", "-w", "-D", data, "-l", join(dir, "log"), "-o", options]);
   const stop = (mode: "fast" | "immediate" = "immediate") => run("pg_ctl", ["stop", "-w", "-D", data, "-m", mode]);
+  const urlOf = (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`;
   await run("initdb", ["-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]);
   await start();
   return {
@@ -47,8 +50,8 @@ export async function startPostgres(settings: Record<string, string> = {}) {
     /** Gives the URL of a new, empty database. */
     async createDatabase() {
       const name = `errand_${randomUUID().slice(0, 8)}`;
-      await run("createdb", ["-h", "127.0.0.1", "-p", `${port}`, "-U", "postgres", name]);
-      return `postgres://postgres@127.0.0.1:${port}/${name}`;
+      await query(urlOf("postgres"), `CREATE DATABASE ${name}`);
+      return urlOf(name);
     },
     dump: async (url: string) => (await run("pg_dump", [url])).stdout,
     async remove() {
