@@ -235,7 +235,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     committed: telemetry.committed,
     causeOf: createCauseWriter(redactor),
     redact: (text) => redactor.redact(text),
-    handler: handlerFinder(registry, standIns.model ?? models.model),
+    handler: handlerFinder(registry, { model: standIns.model ?? models.model, metering: models.metering }),
     configuredSkills: () => registry.configuredSkills(),
     sendToChild: (parent, agent, message, by) =>
       dispatcher.sendToChild(parent, agent, message, by, tracer?.traceparent()),

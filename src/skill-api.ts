@@ -10,6 +10,9 @@ export {
   type SkillContext,
   SkillError,
   type StreamTaskResult,
+  type Meter,
+  type MeteredUse,
+  type TaskUsage,
 } from "./agents/skill.js";
 export type { Answer, Child, ChildMessage, ChildResult, StepAttempt, StepOptions, Turn } from "./engine/types.js";
 export { AgentRole, mapAgentRoleToSkillId } from "./protocol/routa.js";

@@ -13,7 +13,7 @@ import { dataOf, textOf } from "../protocol/parts.js";
 import type { Message, Metadata } from "../protocol/types.js";
 import type { Registry } from "./registry.js";
 import { rolesOf } from "./rights.js";
-import type { A2ATask, Concurrency, Skill, SkillContext, SkillResult, StreamTaskResult } from "./skill.js";
+import type { A2ATask, Concurrency, Meter, MeteredSource, Skill, SkillContext, SkillResult, StreamTaskResult, TaskUsage } from "./skill.js";
 
 /** One call of a skill's handler. */
 export interface SkillRun {
@@ -25,6 +25,17 @@ export interface SkillRun {
 
 /** Gives `ctx.model` its models. */
 export type ModelSource = (run: SkillRun, name?: string) => ReturnType<SkillContext["model"]>;
+
+/** Gives `ctx.meter` and `ctx.usage`. */
+export interface Metering {
+  meter(task: A2ATask, source: MeteredSource): Promise<Meter>;
+  usage(task: A2ATask): Promise<TaskUsage>;
+}
+
+interface ModelServices {
+  model: ModelSource | undefined;
+  metering: Metering;
+}
 
 /** The stored message also goes to observers, so a skill gets its own. Most are plain text, which copies cheaply. */
 function ownCopyOf(message: Message): Message {
@@ -112,7 +123,7 @@ async function withCheckedData(schema: StandardSchemaV1, task: A2ATask): Promise
 }
 
 async function runSkill(
-  model: ModelSource | undefined,
+  { model, metering }: ModelServices,
   skill: Skill,
   run: RunTask,
   base: RunContext,
@@ -124,6 +135,8 @@ async function runSkill(
     if (!model) throw new SkillError("No model provider is set. Add one under providers in errand.yaml.");
     return model({ task, skill, ctx, record }, name);
   };
+  ctx.meter = (source) => metering.meter(task, source);
+  ctx.usage = () => metering.usage(task);
   return outcomeOf(skill, await skill.run(task, ctx));
 }
 
@@ -164,7 +177,7 @@ export function ignoredProperties(skill: Skill): string[] {
   ];
 }
 
-function createHandler(model: ModelSource | undefined, skill: Skill): Handler {
+function createHandler(models: ModelServices, skill: Skill): Handler {
   const { max, by, throughWaits } = concurrencyOf(skill) ?? {};
   const groupOf = async (run: RunTask): Promise<string> =>
     JSON.stringify(await by?.(skill.data ? await withCheckedData(skill.data, taskOf(run)) : taskOf(run))) ?? "";
@@ -173,19 +186,19 @@ function createHandler(model: ModelSource | undefined, skill: Skill): Handler {
     resumable: skill.resumable === true,
     timeoutMs: skill.timeout === undefined ? undefined : toMilliseconds(skill.timeout),
     concurrency: max === undefined ? undefined : { max, by: by && groupOf, throughWaits },
-    run: (task, ctx, record) => runSkill(model, skill, task, ctx, record),
+    run: (task, ctx, record) => runSkill(models, skill, task, ctx, record),
   };
 }
 
 /** Finds a skill's handler, also at an agent that is turned off, whose tasks still run to their end. */
 export function handlerFinder(
   registry: Registry,
-  model: ModelSource | undefined,
+  models: ModelServices,
 ): (agent: string, skill: string) => Handler | undefined {
   const handlers = new WeakMap<Skill, Handler>();
   return (agentId, skillId) => {
     const skill = registry.runnable(agentId)?.skills.get(skillId);
-    if (skill && !handlers.has(skill)) handlers.set(skill, createHandler(model, skill));
+    if (skill && !handlers.has(skill)) handlers.set(skill, createHandler(models, skill));
     return skill && handlers.get(skill);
   };
 }

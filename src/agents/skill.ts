@@ -57,9 +57,52 @@ export interface StreamTaskResult<Output = unknown> {
 // biome-ignore lint/suspicious/noConfusingVoidType: a function with no return statement gives void.
 export type SkillResult<Output = unknown> = StreamTaskResult<Output> | string | undefined | void;
 
+export interface MeteredSource {
+  /** Its name in the usage reports. */
+  provider: string;
+  /** USD for a million tokens, in place of the model's published price. */
+  inputPrice?: number;
+  outputPrice?: number;
+}
+
+export interface MeteredUse {
+  model: string;
+  /** With the cached ones. */
+  inputTokens: number;
+  outputTokens: number;
+  cacheReadTokens?: number;
+  cacheWriteTokens?: number;
+  /** USD. Without it, the tokens are priced. */
+  cost?: number;
+  /** The tokens are a guess. */
+  estimated?: boolean;
+  /** By default `ok`. */
+  outcome?: "unfinished" | "ok" | "failed" | "canceled";
+}
+
+/** One usage record. */
+export interface Meter {
+  /** What was left of the key's spending cap when it was opened, in USD. Undefined without a cap. */
+  left: number | undefined;
+  /** Stores the use so far, in place of what was stored before. Then it rejects if the cap has been passed. */
+  record(use: MeteredUse): Promise<void>;
+}
+
+export interface TaskUsage {
+  requests: number;
+  inputTokens: number;
+  outputTokens: number;
+  /** USD, or null if a price is unknown. */
+  cost: number | null;
+}
+
 export interface SkillContext extends RunContext {
   /** An AI SDK model behind the router, its usage counted against this task. The default is `auto`. */
   model(name?: string): Exclude<LanguageModel, string>;
+  /** Inside a step, counts the use of a model that is called some other way. It rejects if the key's cap is used up. */
+  meter(source: MeteredSource): Promise<Meter>;
+  /** What the models of this task and its descendants have used until now. A replay reads it anew. */
+  usage(): Promise<TaskUsage>;
 }
 
 export type A2ASkillHandler<Data = unknown> = (

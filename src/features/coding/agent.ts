@@ -1,5 +1,5 @@
 import type { Agent } from "../../agents/agent.js";
-import type { Skill, SkillResult } from "../../agents/skill.js";
+import type { Skill, SkillContext, SkillResult } from "../../agents/skill.js";
 import { COORDINATION, DEVELOPMENT, SESSION, SKILL_ALIASES, VERIFICATION } from "../../protocol/routa.js";
 import { type Assignment, openAssignment } from "./assignment.js";
 import type { CodingConfig } from "./config.js";
@@ -7,9 +7,17 @@ import { type Choices, dataSchemas, PATCH_TYPES } from "./request.js";
 import type { Resources } from "./resources.js";
 
 const MODES = ["text/plain", "application/json"];
+/** Any file may be attached. The first two are for clients that look for them by name. */
+const FILE_MODES = ["text/markdown", "image/png", "*/*"];
 
 type CodingSkill = Skill<Choices | undefined>;
 type Definition = Omit<CodingSkill, "run"> & { run(assignment: Assignment): Promise<SkillResult> };
+
+async function withUsage(result: SkillResult, ctx: SkillContext): Promise<SkillResult> {
+  // Finished work must not fail for want of a figure.
+  const usage = await ctx.usage().catch(() => undefined);
+  return usage?.requests && typeof result === "object" ? { ...result, metadata: { ...result.metadata, usage } } : result;
+}
 
 /** The skills are imported at their first call, and the ACP SDK with them. */
 export function buildCodingAgent(id: string, config: CodingConfig, resources: () => Promise<Resources>): Agent {
@@ -17,10 +25,10 @@ export function buildCodingAgent(id: string, config: CodingConfig, resources: ()
   const skill = ({ run, ...about }: Definition): CodingSkill => ({
     resumable: true,
     timeout: config.timeout,
-    inputModes: MODES,
+    inputModes: [...MODES, ...FILE_MODES],
     outputModes: [...MODES, "text/x-diff"],
     ...about,
-    run: async (task, ctx) => run(await openAssignment(await resources(), task, ctx)),
+    run: async (task, ctx) => withUsage(await run(await openAssignment(await resources(), task, ctx)), ctx),
   });
   const skills: Record<string, CodingSkill> = {
     [COORDINATION]: skill({
@@ -49,7 +57,7 @@ export function buildCodingAgent(id: string, config: CodingConfig, resources: ()
       tags: ["review", "verification", "quality", "testing"],
       examples: ["A sixth login attempt within a minute gets a 429", "No query is built from request text"],
       data: data.verify,
-      inputModes: [...MODES, ...PATCH_TYPES],
+      inputModes: [...MODES, ...PATCH_TYPES, ...FILE_MODES],
       outputModes: MODES,
       run: async (assignment) => (await import("./skills/verify.js")).verify(assignment),
     }),

@@ -3,8 +3,9 @@
 import { type SkillContext, SkillError } from "../../agents/skill.js";
 import type { AgentRole } from "../../protocol/routa.js";
 import { patchBetween } from "./git.js";
+import type { Provider } from "./providers.js";
 import { type CodingTask, refuse } from "./request.js";
-import type { Provider, Resources, Workspace } from "./resources.js";
+import type { Resources, Workspace } from "./resources.js";
 
 /** One task, and where it is done. */
 export interface Assignment {

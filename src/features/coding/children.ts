@@ -8,8 +8,8 @@ import { dataOf, textOf } from "../../protocol/parts.js";
 import { hasEnded, isParked, stateName } from "../../protocol/states.js";
 import type { Message, Metadata, Part, TaskStatus } from "../../protocol/types.js";
 import type { Assignment } from "./assignment.js";
-import { consentIn } from "./conversation.js";
-import type { Choices } from "./request.js";
+import { consentIn } from "./permissions.js";
+import { attachmentsOf, type Choices } from "./request.js";
 import { Slots } from "./resources.js";
 
 const MESSAGE_CHARACTERS = 8000;
@@ -39,8 +39,10 @@ function relay(ctx: SkillContext, name: string, child: Child, question: Message,
       const answer = await ctx.ask(labelled(name, child, parts), { hold: true, signal, relay: question });
       // With the id of the request, the answer cannot allow a later one. An unclear answer is asked for again.
       const named = isObject(answer.data) ? answer.data.requestId : undefined;
-      const data = { requestId: named ?? (dataOf(parts) as Metadata).requestId, allow: consentIn(answer) ?? null };
-      await child.answer({ parts: [{ data }], metadata: { inReplyTo: messageId } }, { by: answer.by });
+      const { requestId } = (dataOf(parts) ?? {}) as Metadata;
+      const data = { requestId: named ?? requestId, allow: consentIn(answer) ?? null };
+      const told = requestId === undefined ? answer.message.parts : [{ data }];
+      await child.answer({ parts: told, metadata: { inReplyTo: messageId } }, { by: answer.by });
     } catch (error) {
       if (!signal.aborted) throw error;
     }
@@ -112,7 +114,11 @@ export class ChildTasks {
   run<Result>(name: string, skill: string, text: string, choices: Choices): Promise<EndedChild<Result>> {
     const { ctx, task, workspace, provider } = this.assignment;
     const data = { ...choices, workspaceId: workspace.name, ...(provider !== undefined && { provider }) };
-    const message = { parts: [{ text }, { data }], metadata: { skill } };
+    // As plain files, or the GATE would take an attached patch for the thing to judge.
+    const files = attachmentsOf(task).map(({ text, mediaType: _, ...file }) =>
+      text === undefined ? file : { ...file, raw: Buffer.from(text).toString("base64") },
+    );
+    const message = { parts: [{ text }, { data }, ...files], metadata: { skill } };
     const work = ({ idempotencyKey, retried }: { idempotencyKey: string; retried: boolean }): Promise<unknown> => {
       const since = retried ? Date.now() : 0;
       return this.#slots.use(ctx.signal, async () => {

@@ -3,7 +3,7 @@ import { agentFields, consentFrom, retentionField } from "../../agents/agent-con
 import { duration } from "../../protocol/duration.js";
 import { AgentRole } from "../../protocol/routa.js";
 
-const TOOL_KINDS = [
+export const TOOL_KINDS = [
   "read",
   "search",
   "think",
@@ -31,7 +31,42 @@ const decision = z.union(
 );
 const deadline = duration.refine((ms) => ms > 0 && ms < 2 ** 31, "Expected a duration above 0 and below 24d");
 
-const provider = z.strictObject({ command: argv, env });
+const PRESET_NAMES = ["claude", "codex", "gemini", "opencode"] as const;
+const price = z.number().min(0).optional();
+
+const provider = z
+  .strictObject({
+    preset: z.enum(PRESET_NAMES).optional(),
+    command: argv.optional(),
+    env,
+    model: z.string().min(1).optional(),
+    inputPrice: price,
+    outputPrice: price,
+  })
+  .refine(({ preset, command }) => preset ?? command, `Expected a command, or a preset: ${PRESET_NAMES.join(", ")}`)
+  .refine(
+    ({ inputPrice, outputPrice }) => (inputPrice === undefined) === (outputPrice === undefined),
+    "Give both inputPrice and outputPrice, or neither",
+  );
+
+const mcpServer = z
+  .strictObject({
+    url: z.url({ protocol: /^https?$/, error: "Expected an http or https URL" }).optional(),
+    headers: z.record(z.string(), z.union([z.string(), z.number()]).transform(String)).optional(),
+    command: argv.optional(),
+    env: env.unwrap().optional(),
+  })
+  .refine(({ url, command }) => !url !== !command, "An MCP server has either a url or a command")
+  .refine(({ url, headers, env }) => !(url ? env : headers), "headers go with a url, and env with a command");
+
+const mcpServers = z.record(z.string(), mcpServer).superRefine((servers, context) => {
+  for (const name of Object.keys(servers)) {
+    // An agent makes the names of tools from it, and could take one of these for Errand's own.
+    if (/^(?!errand(_|$))[\w-]{1,32}$/i.test(name)) continue;
+    const message = 'Expected a name of up to 32 letters, digits, "_" and "-", and not "errand"';
+    context.addIssue({ code: "custom", path: [name], message });
+  }
+});
 
 const workspace = z.strictObject({
   path: z.string().min(1),
@@ -50,6 +85,7 @@ export const codingAgent = z
     ...retentionField,
     providers: z.record(z.string(), provider).refine(atLeastOne, "Expected at least one provider"),
     workspaces: z.record(z.string(), workspace).refine(atLeastOne, "Expected at least one workspace"),
+    mcpServers: mcpServers.default({}),
     roles: z.partialRecord(z.enum(AgentRole), z.string()).default({}),
     permissions: z
       .union([decision, z.partialRecord(z.enum(TOOL_KINDS), decision)], {
@@ -77,3 +113,5 @@ export const codingAgent = z
 export type CodingConfig = z.output<typeof codingAgent>;
 export type Policy = CodingConfig["permissions"];
 export type Decision = z.output<typeof decision>;
+export type ToolKind = (typeof TOOL_KINDS)[number];
+export type PresetName = (typeof PRESET_NAMES)[number];

@@ -28,7 +28,8 @@ export async function codingFeature(base: Base, walletKey: string | undefined): 
     let opening: Promise<Resources> | undefined;
     const resources = (): Promise<Resources> => (opening ??= open(base, id, settings, walletKey));
     // A command that works beside the server needs neither git nor the workspaces.
-    if (base.config.serving) await resources();
+    const { warnings = [] } = base.config.serving ? await resources() : {};
+    for (const warning of warnings) base.log.warn({ agent: id }, warning);
     agents.push(buildCodingAgent(id, settings, resources));
   }
   return { agents, ...(agents.length > 0 && (await import("./leftovers.js")).leftoversOfDeleted(base)) };

@@ -4,9 +4,10 @@ import { z } from "zod";
 import type { Turn } from "../../agents/skill.js";
 import { AgentRole } from "../../protocol/routa.js";
 import type { Assignment } from "./assignment.js";
-import { askFor, consentIn, converse, historySection, jsonFormat, list, paragraphs, section } from "./conversation.js";
+import { consentIn } from "./permissions.js";
+import { askFor, historySection, jsonFormat, list, paragraphs, section } from "./prompts.js";
+import { HOW_TO_ASK, workWithQuestions } from "./questions.js";
 import { MAX_CRITERIA, refuse } from "./request.js";
-import { worktreeStep } from "./worktree.js";
 
 const MAX_PLAN_TASKS = 20;
 
@@ -78,6 +79,7 @@ function plannerPrompt(request: string, turns: Turn[], criteria: string[], chang
     `Use as few tasks as will do, and at most ${MAX_PLAN_TASKS}. Each must change files, and goes to a developer with a ` +
       "checkout of their own. Tasks run at the same time unless `dependsOn` lists the ids of others, so keep their " +
       "files apart. `done` says when a task is finished, and `criteria` are what a reviewer will hold the whole against.",
+    HOW_TO_ASK,
     jsonFormat({ summary: "...", criteria: ["..."], tasks: [task] }),
     historySection(turns),
     section("Request", request),
@@ -92,14 +94,18 @@ const APPROVAL = 'Answer "approve" or "reject", or say what to change.';
 function makePlan(assignment: Assignment, request: string, commit: string, changes: PlanFeedback[]): Promise<Plan> {
   const { ctx, task } = assignment;
   const given = task.data?.criteria;
-  return worktreeStep(assignment, "plan", commit, async (worktree) => {
-    const prompt = plannerPrompt(request, await ctx.history({ limit: 10 }), given ?? [], changes);
-    const proposed = await converse(assignment, worktree, AgentRole.ROUTA, (agent) =>
-      askFor(agent, "plan", prompt, planSchema),
-    );
-    const plan = { ...proposed, criteria: given ?? proposed.criteria };
-    await ctx.artifact({ artifactId: "plan", name: "plan", parts: [{ data: plan }] }, { lastChunk: true });
-    return plan;
+  return workWithQuestions(assignment, {
+    step: "plan",
+    role: AgentRole.ROUTA,
+    commit,
+    edits: false,
+    firstPrompt: async () => plannerPrompt(request, await ctx.history({ limit: 10 }), given ?? [], changes),
+    async perform(prompt, { agent }) {
+      const proposed = await askFor(agent, "plan", prompt, planSchema);
+      const plan = { ...proposed, criteria: given ?? proposed.criteria };
+      await ctx.artifact({ artifactId: "plan", name: "plan", parts: [{ data: plan }] }, { lastChunk: true });
+      return plan;
+    },
   });
 }
 

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type A2ATask, type SkillContext, SkillError } from "../../agents/skill.js";
+import { VERIFICATION } from "../../protocol/routa.js";
 import type { Part } from "../../protocol/types.js";
 import type { CodingConfig } from "./config.js";
 
@@ -59,11 +60,21 @@ export function refuse(message: string): SkillError {
 const isPatch = (part: Part): boolean => PATCH_TYPES.includes(part.mediaType?.split(";")[0] ?? "");
 
 /** The caller's words, without any patch that came with them. */
-export function wordsOf({ message }: CodingTask): string {
+export function wordsOf({ message }: Pick<CodingTask, "message">): string {
   return message.parts
     .flatMap((part) => (isPatch(part) ? [] : (part.text ?? [])))
     .join("\n")
     .trim();
+}
+
+/** The files among the parts. A patch is one too, though it may come as text. */
+export const filesIn = (parts: Part[]): Part[] =>
+  parts.filter((part) => (part.raw ?? part.url) !== undefined || (part.text !== undefined && isPatch(part)));
+
+/** The files that came with the request, but for the patch that a verification judges. */
+export function attachmentsOf({ skill, message: { parts } }: CodingTask): Part[] {
+  const judged = skill === VERIFICATION ? parts.find(isPatch) : undefined;
+  return filesIn(parts).filter((part) => part !== judged);
 }
 
 export function requireWords(task: CodingTask): string {

@@ -1,9 +1,11 @@
 import { existsSync } from "node:fs";
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import type { McpServer } from "@agentclientprotocol/sdk";
 import type { CodingConfig } from "./config.js";
 import { type Environment, git, Repository } from "./git.js";
 import { worktreeDirOf } from "./leftovers.js";
+import { mcpWarnings, openMcpServers, openProvider, type Provider, warningsOn } from "./providers.js";
 import { WATCHDOG_PROGRAMS } from "./watchdog.js";
 
 /** Lets a set number of functions run at once, and the others in the order of their coming. */
@@ -46,7 +48,6 @@ export class Slots {
   }
 }
 
-export type Provider = CodingConfig["providers"][string] & { name: string };
 export type Workspace = Omit<CodingConfig["workspaces"][string], "path"> & { name: string; repository: Repository };
 
 /** What one coding agent works with: its settings, checked against this machine. */
@@ -54,6 +55,9 @@ export interface Resources {
   config: CodingConfig;
   providers: ReadonlyMap<string, Provider>;
   workspaces: ReadonlyMap<string, Workspace>;
+  mcpServers: McpServer[];
+  /** For the operator, at the start. */
+  warnings: string[];
   sandbox: string[];
   worktreeDir: string;
   worktrees: Slots;
@@ -124,15 +128,22 @@ export async function openResources(
     workspaces.set(name, { name, repository, base, setup, checks, env: checkVariables({ ...inherited, ...env }) });
   }
   const providers = new Map<string, Provider>();
-  for (const [name, { command, env }] of Object.entries(config.providers)) {
-    providers.set(name, { name, command: withAbsolutePaths(command, baseDir), env: checkVariables(env) });
-  }
+  const machine = { env, checked: checkVariables, withAbsolutePaths: (argv: string[]) => withAbsolutePaths(argv, baseDir) };
+  for (const [name, settings] of Object.entries(config.providers))
+    providers.set(name, openProvider(name, settings, machine));
+  const mcpServers = openMcpServers(config, machine);
+  const warnings = [...workspaces.values()].flatMap(({ env }) => [
+    ...[...providers.values()].flatMap((provider) => warningsOn(provider, config.permissions, env)),
+    ...mcpWarnings(mcpServers, env),
+  ]);
   const worktreeDir = worktreeDirOf(config, baseDir);
   await mkdir(worktreeDir, { recursive: true });
   return {
     config,
     providers,
     workspaces,
+    mcpServers,
+    warnings: [...new Set(warnings)],
     sandbox: withAbsolutePaths(config.sandbox ?? [], baseDir),
     // Agents report real paths, which must compare equal to ours.
     worktreeDir: await realpath(worktreeDir),

@@ -79,36 +79,39 @@ async function start(
   return { process, end, exited: once(process, "exit").then(([code, signal]) => code ?? signal) };
 }
 
-/** A durable step with a fresh checkout of `commit`. Neither the files nor any process outlive it. */
+/** A fresh checkout of `commit`. Neither the files nor any process outlive `work`. */
+export async function useWorktree<T>(
+  assignment: Assignment,
+  commit: string,
+  retried: boolean,
+  work: (worktree: Worktree) => Promise<T>,
+): Promise<T> {
+  const { resources, task, ctx } = assignment;
+  // The watchdog of a server that has only just died may be at the same work.
+  if (retried) await removeLeftovers(resources.worktreeDir, task.id).catch(() => {});
+  if (resources.worktrees.full)
+    ctx.progress(`Waiting for one of ${resources.config.maxWorktrees} worktrees to come free`);
+  return resources.worktrees.use(ctx.signal, async () => {
+    const folder = await mkdtemp(join(resources.worktreeDir, prefixOf(task.id)));
+    const watchdog = new Watchdog(folder, resources.ownEnv);
+    try {
+      const files = new Staging(assignment.workspace.repository, join(folder, "work"), join(folder, "index"), ctx.signal);
+      await populate(assignment, commit, files);
+      return await work({ files, start: (argv, env = {}) => start(assignment, watchdog, files.dir, argv, env) });
+    } finally {
+      await watchdog.close();
+    }
+  });
+}
+
+/** A durable step in a worktree of its own. */
 export function worktreeStep<T>(
   assignment: Assignment,
   name: string,
   commit: string,
   work: (worktree: Worktree) => Promise<T>,
 ): Promise<Stored<T>> {
-  const { resources, task, ctx } = assignment;
-  return ctx.step(name, async ({ retried }) => {
-    // The watchdog of a server that has only just died may be at the same work.
-    if (retried) await removeLeftovers(resources.worktreeDir, task.id).catch(() => {});
-    if (resources.worktrees.full)
-      ctx.progress(`Waiting for one of ${resources.config.maxWorktrees} worktrees to come free`);
-    return resources.worktrees.use(ctx.signal, async () => {
-      const folder = await mkdtemp(join(resources.worktreeDir, prefixOf(task.id)));
-      const watchdog = new Watchdog(folder, resources.ownEnv);
-      try {
-        const files = new Staging(
-          assignment.workspace.repository,
-          join(folder, "work"),
-          join(folder, "index"),
-          ctx.signal,
-        );
-        await populate(assignment, commit, files);
-        return await work({ files, start: (argv, env = {}) => start(assignment, watchdog, files.dir, argv, env) });
-      } finally {
-        await watchdog.close();
-      }
-    });
-  });
+  return assignment.ctx.step(name, ({ retried }) => useWorktree(assignment, commit, retried, work));
 }
 
 export interface CheckResult {

@@ -48,7 +48,7 @@ export function quotaLeft(uses: readonly QuotaUse[]): number {
   return Math.min(1, ...uses.map(({ limit, used }) => Math.max(0, limit - used) / limit));
 }
 
-const CAP_PERIOD_MS = 30 * DAY_MS;
+export const CAP_PERIOD_MS: number = 30 * DAY_MS;
 /** Input tokens are a guess until the provider has counted them, so money is set aside for more. */
 const INPUT_MARGIN = 1.5;
 /** A model's chat template may add a system prompt of its own. */

@@ -59,11 +59,12 @@ export function listModelCalls(sql: Sql, task: string): Promise<ModelCallRow[]> 
 }
 
 /** Of a task and its descendants. */
-export async function sumTokens(sql: Sql, task: string): Promise<Pick<Totals, "input" | "output">> {
+export async function sumOfTask(sql: Sql, task: string): Promise<Omit<Totals, "failures" | "saved">> {
   const row = await sql.get<Totals>(
     `WITH RECURSIVE family (id) AS
        (SELECT CAST(? AS TEXT) UNION SELECT tasks.id FROM tasks JOIN family ON tasks.parent = family.id)
-     SELECT coalesce(sum(input), 0) AS input, coalesce(sum(output), 0) AS output
+     SELECT coalesce(sum(input), 0) AS input, coalesce(sum(output), 0) AS output, coalesce(sum(cost), 0) AS cost,
+            count(*) AS requests, count(*) - count(cost) AS unpriced
      FROM model_calls WHERE task IN (SELECT id FROM family)`,
     [task],
   );

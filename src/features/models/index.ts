@@ -1,6 +1,6 @@
 import type { Access } from "../../access/access.js";
-import type { ModelSource } from "../../agents/handler.js";
-import { type Skill, SkillError } from "../../agents/skill.js";
+import type { Metering, ModelSource } from "../../agents/handler.js";
+import { type A2ATask, type Skill, SkillError } from "../../agents/skill.js";
 import { invalidField } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import { sponsorOf } from "../../protocol/owners.js";
@@ -8,14 +8,18 @@ import type { Message } from "../../protocol/types.js";
 import type { Base, Feature } from "../feature.js";
 import { modelSkills } from "./built-in.js";
 import { callDeletion } from "./call-deletion.js";
-import { sumTokens, type Totals } from "./call-rows.js";
+import { CallLog } from "./call-log.js";
+import { sumOfTask, type Totals } from "./call-rows.js";
 import { type modelFields, replyTimeFor } from "./config.js";
+import { toUsd } from "./prices.js";
 import type { Router } from "./router.js";
 import { NO_PROVIDER, Targets } from "./targets.js";
+import type { Spender } from "./types.js";
 
 export interface Models extends Feature {
   /** `ctx.model` */
   model?: ModelSource;
+  metering: Metering;
   /** For the host's own agent. */
   skills?: Record<string, Skill>;
   targets?: Targets;
@@ -33,8 +37,23 @@ async function checkReadLength({ parts }: Message, limits: Limits): Promise<unde
 export async function modelsFeature(base: Base<typeof modelFields>, access: Access): Promise<Models> {
   const { config, db, log } = base;
   const { deleted, jobs } = callDeletion(base);
-  const tokensOf: Models["tokensOf"] = (taskId) => sumTokens(db, taskId);
-  if (!config.loadsSkills) return { tokensOf, hook: { name: "models", deleted } };
+  const tokensOf: Models["tokensOf"] = async (taskId) => {
+    const { input, output } = await sumOfTask(db, taskId);
+    return { input, output };
+  };
+  const spenderOf = ({ id, agent, caller }: A2ATask): Spender => {
+    const owner = sponsorOf(caller.id);
+    return { task: id, agent, owner, cap: () => access.limitsOf(owner)?.spendingCap ?? undefined };
+  };
+  const metered = new CallLog(db, log);
+  const metering: Metering = {
+    meter: async (task, source) => (await import("./meter.js")).openMeter(db, metered, spenderOf(task), source),
+    async usage({ id }) {
+      const { requests, unpriced, input, output, cost } = await sumOfTask(db, id);
+      return { requests, inputTokens: input, outputTokens: output, cost: unpriced > 0 ? null : toUsd(cost) };
+    },
+  };
+  if (!config.loadsSkills) return { tokensOf, metering, hook: { name: "models", deleted } };
   const targets = new Targets(config);
   const hasProvider = targets.providers.length > 0;
   const { waitUpTo } = config.routing;
@@ -53,12 +72,10 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
     targets,
     skills,
     tokensOf,
+    metering,
     model(run, name = "auto") {
-      const { id, agent, caller } = run.task;
       if (!routedModel) throw Object.assign(new SkillError(NO_PROVIDER), { code: "no-model" });
-      const owner = sponsorOf(caller.id);
-      const cap = (): number | undefined => access.limitsOf(owner)?.spendingCap ?? undefined;
-      return routedModel(name, { ...run, router, waitUpTo, spender: { task: id, agent, owner, cap } });
+      return routedModel(name, { ...run, router, waitUpTo, spender: spenderOf(run.task) });
     },
     hook: {
       name: "models",
@@ -74,7 +91,10 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
     async start() {
       // Now, so that the first caller does not wait for the providers' code to load.
       if (hasProvider) await router();
-      return async () => (await opened)?.close();
+      return async () => {
+        await (await opened)?.close();
+        await metered.close();
+      };
     },
   };
 }

@@ -50,7 +50,7 @@ function configuredPrice({ type, models }: Provider, model: string): Price | und
 
 type Catalog = typeof import("@pydantic/genai-prices");
 
-function publishedPrice(catalog: Catalog, providerId: string, model: string): Price | undefined {
+function publishedPrice(catalog: Catalog, providerId: string | undefined, model: string): Price | undefined {
   const price = (tokens: Tokens): number | undefined => {
     const [read, written, forHour] = cacheOf(tokens);
     const cached = { cache_read_tokens: read, cache_write_tokens: written, cache_write_1h_tokens: forHour };
@@ -76,6 +76,16 @@ export async function loadPrices(provider: Provider): Promise<(model: string) =>
     const hosted = publishedPrice(catalog, type, model);
     return hosted && Object.assign(hosted, { assumed: true });
   };
+}
+
+/** For a model whose provider Errand does not call itself: the given price, or else the one published for its name. */
+export async function priceOfModel(
+  model: string,
+  { inputPrice, outputPrice }: { inputPrice?: number; outputPrice?: number },
+): Promise<Price | undefined> {
+  if (inputPrice !== undefined && outputPrice !== undefined)
+    return ({ input, output }) => (input * inputPrice + output * outputPrice) / MILLION;
+  return publishedPrice(await import("@pydantic/genai-prices"), undefined, model.replace(/^.*\//, ""));
 }
 
 export const tokensInBytes = (bytes: number): number => Math.ceil(bytes / BYTES_PER_TOKEN);

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { decide } from "../../../src/features/coding/conversation.js";
+import { decide } from "../../../src/features/coding/permissions.js";
 import { folder, startErrand } from "../../support/server.js";
 import { coder, isAlive, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 

@@ -1,7 +1,7 @@
 // A coding agent that speaks ACP on stdio and does what a script says. It uses no SDK, so that it starts quickly.
 // The script is a list of { when, do }: the first rule whose `when` is in the prompt is played, step by step.
 
-import { execSync, spawn } from "node:child_process";
+import { execFileSync, execSync, spawn } from "node:child_process";
 import { appendFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -11,6 +11,9 @@ const [home, name] = process.argv.slice(2);
 const sessionId = "scripted";
 const answers = new Map();
 let count = 0;
+let session;
+let usage;
+let authenticated = !process.env.WANTS_KEY;
 
 const send = (message) => process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
 const update = (update) => send({ method: "session/update", params: { sessionId, update } });
@@ -45,6 +48,15 @@ const steps = {
     const { outcome } = await new Promise((resolve) => answers.set(id, resolve));
     return outcome.optionId === "allow_once" ? undefined : "end_turn";
   },
+  /** Calls the tool of Errand's own MCP server. */
+  question(question) {
+    const { command, args } = session.mcpServers.find(({ name }) => name === "errand");
+    const call = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "ask_user", arguments: { question } } };
+    execFileSync(command, args, { input: `${JSON.stringify(call)}\n` });
+  },
+  usage(tokens) {
+    usage = tokens;
+  },
   /** Leaves processes that are hard to end, and records their ids. Each ends by itself in the end. */
   spawn({ unmarked = true }) {
     const start = (script, options) => spawn("/bin/sh", ["-c", script], { stdio: "ignore", ...options }).pid;
@@ -72,20 +84,36 @@ const steps = {
   stop: (reason) => reason,
 };
 
-async function prompt({ prompt: [{ text }] }) {
+async function prompt({ prompt: [{ text }, ...blocks] }) {
   const rule = JSON.parse(readFileSync(join(home, "script.json"), "utf8")).find(({ when = "" }) => text.includes(when));
-  record({ name, prompt: text, when: rule.when, cwd: process.cwd(), env: process.env, pid: process.pid });
+  record({ name, prompt: text, blocks, session, when: rule.when, cwd: process.cwd(), env: process.env, pid: process.pid });
   for (const step of rule.do) {
     const [[action, argument]] = Object.entries(step);
     const stopReason = await steps[action](argument);
     if (stopReason) return { stopReason };
   }
-  return { stopReason: "end_turn" };
+  return { stopReason: "end_turn", usage };
 }
 
 const methods = {
-  initialize: async () => ({ protocolVersion: 1 }),
-  "session/new": async () => ({ sessionId }),
+  initialize: async () => ({
+    protocolVersion: 1,
+    agentCapabilities: JSON.parse(process.env.CAPABILITIES ?? "{}"),
+    authMethods: [{ id: "api-key", name: "A key" }],
+  }),
+  async authenticate({ methodId }) {
+    authenticated = methodId === "api-key";
+    return {};
+  },
+  async "session/new"(params) {
+    if (!authenticated) throw new Error("Authentication required");
+    session = params;
+    return { sessionId };
+  },
+  async "session/set_mode"({ modeId }) {
+    if (modeId !== "default") throw new Error("No such mode");
+    return {};
+  },
   "session/prompt": prompt,
 };
 

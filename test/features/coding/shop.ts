@@ -10,6 +10,9 @@ const AGENT = fileURLToPath(new URL("scripted-agent.mjs", import.meta.url));
 export const PLANNER = "You are a planner";
 export const GATE = "You are a reviewer";
 
+/** An image of one pixel, in base64. */
+export const PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+
 export const resultOf = (task) => task.artifacts.find(({ artifactId }) => artifactId === "result").parts[0].data;
 export const diffOf = (task) => task.artifacts.find(({ artifactId }) => artifactId === "diff").parts[0].text;
 export const wordsOf = (task): string => task.status.message.parts[0].text;
@@ -53,11 +56,11 @@ export function repository(files: Record<string, string> = { "app.txt": "one\ntw
 }
 
 /** A repository, and the settings of a coding agent on it whose providers play `script`. */
-export function shop(script: object[], { workspace = {}, files = undefined, ...settings } = {}) {
+export function shop(script: object[], { workspace = {}, files = undefined, provider: more = {}, ...settings } = {}) {
   const repo = repository(files);
   const home = folder({ "script.json": JSON.stringify(script), log: "" });
   const worktreeDir = join(home, "worktrees");
-  const provider = (name: string) => ({ command: [process.execPath, AGENT, home, name], env: { PROVIDER_KEY: name } });
+  const provider = (name: string) => ({ command: [process.execPath, AGENT, home, name], ...more, env: { PROVIDER_KEY: name, ...more.env } });
   const log = () =>
     readFileSync(join(home, "log"), "utf8")
       .split("\n")

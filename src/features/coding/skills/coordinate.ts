@@ -10,8 +10,8 @@ import {
   saveBranch,
 } from "../assignment.js";
 import { ChildTasks, type EndedChild } from "../children.js";
-import { list, paragraphs, section } from "../conversation.js";
 import { agreeOnPlan, type Plan, type PlanTask, readyIn } from "../plan.js";
+import { list, paragraphs, section } from "../prompts.js";
 import { requireWords } from "../request.js";
 import { describeCheck } from "../worktree.js";
 import type { Verdict } from "./verify.js";

@@ -1,15 +1,17 @@
 import { SkillError, type SkillResult, type Turn } from "../../../agents/skill.js";
 import { DEVELOPMENT, roleOf } from "../../../protocol/routa.js";
 import { type Assignment, commitMessage, findStart, report, saveBranch } from "../assignment.js";
-import { converse, historySection, list, paragraphs, section } from "../conversation.js";
-import { withChanges } from "../git.js";
+import { Question } from "../conversation.js";
+import { historySection, list, paragraphs, section } from "../prompts.js";
+import { type AgentAtWork, HOW_TO_ASK, workWithQuestions } from "../questions.js";
 import { requireWords } from "../request.js";
-import { runChecks, setUp, summarizeChecks, worktreeStep } from "../worktree.js";
+import { runChecks, summarizeChecks } from "../worktree.js";
 
 function developerPrompt(request: string, turns: Turn[], checks: string[]): string {
   return paragraphs(
     "You are a developer. Make the change that is asked for below, in the current folder and nowhere else.",
     "Do not commit or push: the files that you leave are committed for you. End with a short summary of what you did.",
+    `Follow the repository's AGENTS.md or CLAUDE.md, if it has one. ${HOW_TO_ASK}`,
     section("Commands that must pass afterwards", list(checks)),
     historySection(turns),
     section("Request", request),
@@ -25,6 +27,8 @@ interface Work {
   summary: string;
   finished: boolean;
   denied: string[];
+  /** Only if there are any. */
+  unasked?: string[];
 }
 
 /** Why the work is not what was asked for. It carries the work, of which some may be worth keeping. */
@@ -36,6 +40,26 @@ function shortfallOf({ task }: Assignment, work: Work, from: string): SkillError
   return new SkillError(`The agent changed no file.${reason} It said: ${summary}`);
 }
 
+const ASKS = /[?？][*_"')\]]*(\s|$)/;
+
+async function hearOut({ task }: Assignment, prompt: string, at: AgentAtWork): Promise<Omit<Work, "commit">> {
+  const { agent } = at;
+  const ended = (finished: boolean, summary: string): Omit<Work, "commit"> => {
+    const { denied, unasked } = agent;
+    return { finished, summary, denied, ...(unasked.length > 0 && { unasked }) };
+  };
+  try {
+    const summary = (await agent.say(prompt)).slice(-SUMMARY_CHARACTERS);
+    // Many an agent asks in plain words, and not with its tool.
+    const mayBeStuck = !task.data?.allowEmpty && agent.denied.length === 0 && ASKS.test(summary);
+    if (mayBeStuck && !(await at.changes())) throw new Question(summary);
+    return ended(true, summary);
+  } catch (error) {
+    if (!(error instanceof SkillError)) throw error;
+    return ended(false, error.message);
+  }
+}
+
 async function work(assignment: Assignment, request: string, from: string): Promise<Work> {
   const { ctx, task, workspace } = assignment;
   const { repository } = workspace;
@@ -44,27 +68,20 @@ async function work(assignment: Assignment, request: string, from: string): Prom
     if (shortfall) throw shortfall;
     return done;
   };
-  // The step itself fails, so that a retry runs it again. Under release 1 it did not.
-  const done = await worktreeStep(assignment, "develop", from, async (worktree) => {
-    await setUp(assignment, worktree);
-    // What setup leaves behind must not pass for the agent's work.
-    const before = await worktree.files.record();
-    const prompt = developerPrompt(request, await ctx.history({ limit: 10 }), workspace.checks);
-    const outcome = await converse(assignment, worktree, roleOf(DEVELOPMENT, task.metadata.skill), async (agent) => {
-      const { denied } = agent;
-      try {
-        return { finished: true, summary: (await agent.say(prompt)).slice(-SUMMARY_CHARACTERS), denied };
-      } catch (error) {
-        if (!(error instanceof SkillError)) throw error;
-        return { finished: false, summary: error.message, denied };
-      }
-    });
-    ctx.signal.throwIfAborted();
-    const after = await worktree.files.collect(before.nested);
-    if (after === before.tree) return checked({ ...outcome, commit: from });
-    const tree = await withChanges(repository, from, before.tree, after);
-    const message = commitMessage(assignment, outcome.finished ? request : `Unfinished: ${request}`, outcome.summary);
-    return checked({ ...outcome, commit: await repository.commit(tree, [from], message) });
+  const done = await workWithQuestions(assignment, {
+    step: "develop",
+    role: roleOf(DEVELOPMENT, task.metadata.skill),
+    commit: from,
+    edits: true,
+    firstPrompt: async () => developerPrompt(request, await ctx.history({ limit: 10 }), workspace.checks),
+    // The step itself fails, so that a retry runs it again. Under release 1 it did not.
+    async perform(prompt, at) {
+      const outcome = await hearOut(assignment, prompt, at);
+      const tree = await at.finalChanges();
+      if (!tree) return checked({ ...outcome, commit: from });
+      const message = commitMessage(assignment, outcome.finished ? request : `Unfinished: ${request}`, outcome.summary);
+      return checked({ ...outcome, commit: await repository.commit(tree, [from], message) });
+    },
   });
   return checked(done);
 }
@@ -74,7 +91,7 @@ export async function develop(assignment: Assignment): Promise<SkillResult> {
   const { skipChecks } = assignment.task.data ?? {};
   const request = requireWords(assignment.task);
   const start = await findStart(assignment);
-  const { commit, summary, denied } = await work(assignment, request, start.commit).catch(async (cause) => {
+  const { commit, summary, denied, unasked } = await work(assignment, request, start.commit).catch(async (cause) => {
     if (!(cause instanceof SkillError && "commit" in cause) || cause.commit === start.commit) throw cause;
     const { branch } = await saveBranch(assignment, start, cause.commit as string);
     throw new SkillError(`${cause.message}\nIts unfinished work is on the branch ${branch}.`, {
@@ -85,7 +102,7 @@ export async function develop(assignment: Assignment): Promise<SkillResult> {
   const saved = await saveBranch(assignment, start, commit);
   const { branch } = saved;
   const checks = skipChecks ? [] : await runChecks(assignment, commit);
-  await report(assignment, saved, commit, { summary, checks, denied });
+  await report(assignment, saved, commit, { summary, checks, denied, unasked });
   return {
     message: `${summary}\n\nThe work is on the branch ${branch}. ${summarizeChecks(checks)}`,
     metadata: { branch },

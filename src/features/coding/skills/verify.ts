@@ -2,8 +2,9 @@ import { z } from "zod";
 import { SkillError, type SkillResult } from "../../../agents/skill.js";
 import { AgentRole } from "../../../protocol/routa.js";
 import { type Assignment, contextStart, findCommit } from "../assignment.js";
-import { askFor, converse, jsonFormat, paragraphs, section } from "../conversation.js";
+import { converse } from "../conversation.js";
 import { type Diff, excerptOf, patched, snapshot } from "../git.js";
+import { askFor, jsonFormat, paragraphs, section } from "../prompts.js";
 import { criteriaIn, patchOf, refuse, requireWords, wordsOf } from "../request.js";
 import { type CheckResult, describeCheck, runChecks, setUp, summarizeChecks, worktreeStep } from "../worktree.js";
 
@@ -118,7 +119,7 @@ function askGate(
         askFor(agent, "verdict", prompt, opinionSchema(criteria.length)),
       );
     } catch (error) {
-      if (error instanceof SkillError) return noOpinion(error.message);
+      if (error instanceof SkillError && !error.reject) return noOpinion(error.message);
       throw error;
     }
   });
