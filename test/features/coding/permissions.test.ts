@@ -1,3 +1,4 @@
+import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { decide } from "../../../src/features/coding/permissions.js";
@@ -21,6 +22,25 @@ describe("the policy", () => {
     ["deny", "read", "/tree/a.ts", "deny"],
   ])("%j, for %s of %s, says %s", (policy, kind, path, decision) => {
     expect(decide(policy, { toolCallId: "1", kind, locations: path && [{ path }] }, "/tree")).toBe(decision);
+  });
+
+  it.each([
+    ["search", { pattern: "key", path: "/etc" }, "ask"],
+    ["search", { pattern: "key", path: "src" }, "allow"],
+    ["search", { pattern: "/api/login" }, "allow"],
+    ["search", { pattern: "/etc/**" }, "ask"],
+    ["search", { pattern: "key", dir_path: "~/.ssh" }, "ask"],
+    ["read", { file_path: "out/passwd" }, "ask"],
+    ["read", { paths: ["a", "out/../a"] }, "ask"],
+    ["edit", { filePath: "dangling" }, "ask"],
+    ["edit", { filePath: "new/folder/a.ts", content: "/etc" }, "allow"],
+    ["edit", { filePath: ".git/config" }, "ask"],
+    ["read", { filePath: ".git/attachments/a/spec.md" }, "allow"],
+  ])("follows the paths and links in the arguments of %s, %j, to %s", (kind, rawInput, decision) => {
+    const [dir, outside] = [folder(), folder()];
+    symlinkSync(outside, join(dir, "out"));
+    symlinkSync(join(outside, "new"), join(dir, "dangling"));
+    expect(decide({}, { toolCallId: "1", kind, rawInput }, dir)).toBe(decision);
   });
 
   it("allows and denies without asking", async () => {

@@ -11,9 +11,12 @@ const plan = {
   criteria: ["It works"],
   tasks: [{ id: "a", title: "Build a", scope: "All", done: ["It exists"] }],
 };
+const TOKENS = { inputTokens: 10, outputTokens: 1, totalTokens: 11 };
 const SCRIPT = [
   { when: PLANNER, do: [{ json: plan }] },
   { when: GATE, do: [opinion("APPROVED", true)] },
+  { when: "The answer: Postgres", do: [{ write: { made: "x" } }, { say: "Done." }] },
+  { when: "Store it", do: [{ write: { half: "x" } }, { usage: TOKENS }, { question: "Which database?" }] },
   { do: [{ ask: { kind: "execute", title: "make" } }, { write: { made: "x" } }, { say: "Done." }] },
 ];
 
@@ -50,6 +53,16 @@ describe("coding agents on two nodes", () => {
     const { id } = await coder(one).send("Make it");
     await coder(other).call("CancelTask", { id });
     await shop.expectTidy();
+  });
+
+  it("goes on from an agent's question after its node has died", async () => {
+    const { shop, one, other } = await startCluster();
+    const { id } = await coder(one).send("Store it");
+    await one.kill();
+    await shop.expectTidy();
+    const task = await coder(other).send("Postgres", { taskId: id });
+    expect(resultOf(task).files).toEqual(["half", "made"]);
+    expect(task.metadata.usage).toEqual({ requests: 1, inputTokens: 10, outputTokens: 1, cost: null });
   });
 
   it("finishes a plan whose node died while a child was asking", async () => {
