@@ -127,6 +127,13 @@ export class Conversation {
     return !this.#connection.signal.aborted;
   }
 
+  /** What it has said and done since the last call. */
+  takeStory(): string {
+    const { story } = this.#transcript;
+    this.#transcript.story = "";
+    return story.trim().toWellFormed();
+  }
+
   /** These go with the next prompt, as the request's own go with the first. */
   attach(files: Part[]): void {
     this.#attachments.push(...files);

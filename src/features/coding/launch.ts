@@ -93,7 +93,8 @@ export async function launch(
   const { preset, model } = provider;
   const folder = await newFolderIn(dir, ".git/errand");
   const allows = (kind: ToolKind): boolean => decisionOn(resources.config.permissions, kind) === "allow";
-  const request = { folder, env: { ...workspace.env, ...provider.env }, model, allows, budget };
+  const mcpServers = resources.mcpServers.map(({ name }) => name);
+  const request = { folder, env: { ...workspace.env, ...provider.env }, model, allows, mcpServers, budget };
   const { args = [], env, files = {}, links = {}, meta, mode } = preset?.launch(request) ?? {};
   for (const [name, text] of Object.entries({ ...files, "ask.cjs": ASK_SERVER })) await writeFile(join(folder, name), text);
   for (const [name, target] of Object.entries(links)) if (existsSync(target)) await symlink(target, join(folder, name));

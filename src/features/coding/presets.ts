@@ -24,6 +24,8 @@ interface LaunchRequest {
   model: string | undefined;
   /** Whether the policy allows this kind of tool without a question. */
   allows(kind: ToolKind): boolean;
+  /** The names of the operator's MCP servers. */
+  mcpServers: string[];
   /** What is left of the key's spending cap, in USD. */
   budget: number | undefined;
 }
@@ -55,6 +57,8 @@ export interface Preset {
   updatesPerCall?: number;
   /** The tokens that it reports for a turn are only those of the turn's last call. */
   countsLastCall?: boolean;
+  /** Its counts of output and of all tokens leave out what the model thought. */
+  omitsThoughts?: boolean;
   launch(request: LaunchRequest): Launch;
 }
 
@@ -79,7 +83,7 @@ const claude: Preset = {
   keys: ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
   address: "ANTHROPIC_BASE_URL",
   updatesPerCall: 2,
-  launch: ({ model, budget }) => ({
+  launch: ({ model, mcpServers, budget }) => ({
     env: model === undefined ? {} : { ANTHROPIC_MODEL: model },
     mode: "default",
     meta: {
@@ -97,7 +101,7 @@ const claude: Preset = {
           maxBudgetUsd: budget,
           settings: {
             // A rule to ask beats any rule to allow, wherever that stands.
-            permissions: { ask: CLAUDE_TOOLS, allow: [`mcp__${OWN_SERVER}__${ASK_TOOL}`] },
+            permissions: { ask: [...CLAUDE_TOOLS, ...mcpServers.map((name) => `mcp__${name}`)], allow: [`mcp__${OWN_SERVER}__${ASK_TOOL}`] },
             disableAllHooks: true,
             sandbox: { autoAllowBashIfSandboxed: false },
           },
@@ -122,6 +126,7 @@ const codex: Preset = {
     execute: "runs commands that write nothing and use no network",
     read: "reads files",
     search: "searches files",
+    other: "calls the MCP tools that say they only read",
   },
   launch({ folder, env, model, allows }) {
     const given = settingsIn(env, "CODEX_CONFIG");
@@ -164,6 +169,7 @@ const gemini: Preset = {
   keys: ["GEMINI_API_KEY"],
   address: "GOOGLE_GEMINI_BASE_URL",
   repositorySettings: [".gemini", ".env"],
+  omitsThoughts: true,
   launch({ folder, model }) {
     const policy = join(folder, "policy.toml");
     return {

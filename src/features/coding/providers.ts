@@ -3,7 +3,7 @@
 import { accessSync, constants, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
-import { type CodingConfig, type Policy, TOOL_KINDS, type ToolKind } from "./config.js";
+import { type CodingConfig, TOOL_KINDS, type ToolKind } from "./config.js";
 import type { Environment } from "./git.js";
 import { decisionOn } from "./permissions.js";
 import { PRESETS, type Preset } from "./presets.js";
@@ -37,7 +37,7 @@ export function openProvider(name: string, settings: ProviderSettings, machine: 
   const [program = "", ...needed] = preset?.command ?? [];
   const command = machine.withAbsolutePaths(settings.command ?? [program]);
   try {
-    preset?.launch({ folder: "/", env, model: undefined, allows: () => false, budget: undefined });
+    preset?.launch({ folder: "/", env, model: undefined, allows: () => false, mcpServers: [], budget: undefined });
   } catch (cause) {
     throw new Error(`In providers.${name}.env, ${(cause as Error).message}`, { cause });
   }
@@ -75,8 +75,8 @@ export function installHint({ preset, command }: Provider): string {
   return known ? ` Install it with: ${known.install}.` : "";
 }
 
-function policyWarning({ name, preset, command }: Provider, policy: Policy): string | undefined {
-  const guarded = TOOL_KINDS.filter((kind) => decisionOn(policy, kind) !== "allow");
+function policyWarning({ name, preset, command }: Provider, { permissions, mcpServers }: CodingConfig): string | undefined {
+  const guarded = TOOL_KINDS.filter((kind) => decisionOn(permissions, kind) !== "allow");
   if (guarded.length === 0) return undefined;
   const cannot = (kinds: ToolKind[]): string =>
     `Errand cannot enforce permissions for ${kinds.join(", ")} on the provider "${name}".`;
@@ -85,14 +85,15 @@ function policyWarning({ name, preset, command }: Provider, policy: Policy): str
     const remedy = known ? `Add "preset: ${known}"` : "Make it ask in its own settings";
     return `${cannot(guarded)} It has no preset, so ask and deny hold only for what it chooses to ask about. ${remedy}.`;
   }
-  const loose = guarded.filter((kind) => preset.unasked?.[kind]);
+  const hasServers = Object.keys(mcpServers).length > 0;
+  const loose = guarded.filter((kind) => preset.unasked?.[kind] && (kind !== "other" || hasServers));
   if (loose.length === 0) return undefined;
   const deeds = new Intl.ListFormat("en").format(loose.map((kind) => preset.unasked?.[kind] ?? ""));
   return `${cannot(loose)} It ${deeds} without asking. For all else, ask and deny hold.`;
 }
 
 /** What the operator must know before a caller finds out. `env` is what the workspace adds to a provider's own. */
-export function warningsOn(provider: Provider, policy: Policy, env: Environment): string[] {
+export function warningsOn(provider: Provider, config: CodingConfig, env: Environment): string[] {
   const { name, preset, command } = provider;
   const [program = ""] = command;
   const variables = { ...env, ...provider.env };
@@ -101,7 +102,7 @@ export function warningsOn(provider: Provider, policy: Policy, env: Environment)
       `The program "${program}" of the provider "${name}" is not installed, or not on the PATH.${installHint(provider)}`,
     preset?.keys.every((key) => !variables[key]) &&
       `The provider "${name}" has no key, so it works only if its own settings log it in. Set ${preset.keys[0]}.`,
-    policyWarning(provider, policy),
+    policyWarning(provider, config),
   ];
   return warnings.filter((warning) => typeof warning === "string");
 }

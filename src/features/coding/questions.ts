@@ -36,6 +36,7 @@ interface AgentWork<Result> {
 
 /** All that a new process needs of the one that asked. */
 interface Asked extends Pick<Conversation, "denied" | "unasked"> {
+  story: string;
   question: string;
   /** A commit of the files as they were, if any were changed. */
   kept?: string;
@@ -106,7 +107,10 @@ function wordsIn({ message, data }: Answer): string {
 function retelling(exchanges: Exchange[], filesAreLost: boolean): string | undefined {
   if (exchanges.length === 0) return undefined;
   const files = filesAreLost ? "Your earlier changes are lost." : "Any changes that you had made are in the files.";
-  const told = exchanges.map(({ question, answer }) => `You asked: ${question}\nThe answer: ${wordsIn(answer)}`);
+  const told = exchanges.flatMap(({ story, question, answer }) => [
+    story && `What you said and did:\n${story}`,
+    `You asked: ${question}\nThe answer: ${wordsIn(answer)}`,
+  ]);
   return section("You have begun this work already", paragraphs(files, ...told));
 }
 
@@ -151,7 +155,8 @@ export async function workWithQuestions<Result extends object>(
         if (!(error instanceof Question)) throw error;
         const tree = await at.changes();
         const kept = tree && (await repository.commit(tree, [work.commit], "The work before a question"));
-        asked = { question: error.message, kept, denied: at.agent.denied, unasked: at.agent.unasked };
+        const { denied, unasked } = at.agent;
+        asked = { story: at.agent.takeStory(), question: error.message, kept, denied, unasked };
         return { asked };
       });
     } finally {

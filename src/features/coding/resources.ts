@@ -133,7 +133,7 @@ export async function openResources(
     providers.set(name, openProvider(name, settings, machine));
   const mcpServers = openMcpServers(config, machine);
   const warnings = [...workspaces.values()].flatMap(({ env }) => [
-    ...[...providers.values()].flatMap((provider) => warningsOn(provider, config.permissions, env)),
+    ...[...providers.values()].flatMap((provider) => warningsOn(provider, config, env)),
     ...mcpWarnings(mcpServers, env),
   ]);
   const worktreeDir = worktreeDirOf(config, baseDir);

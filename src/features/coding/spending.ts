@@ -66,8 +66,9 @@ export class TurnSpending {
       const cached = cacheReadTokens + cacheWriteTokens;
       const beyond = usage.totalTokens - usage.inputTokens - usage.outputTokens;
       const inputTokens = usage.inputTokens + (beyond >= cached ? cached : 0);
-      const outputTokens = Math.max(usage.outputTokens, usage.totalTokens - inputTokens);
-      const estimated = this.provider.preset?.countsLastCall === true;
+      const { omitsThoughts, countsLastCall: estimated } = this.provider.preset ?? {};
+      const thoughts = (omitsThoughts && usage.thoughtTokens) || 0;
+      const outputTokens = Math.max(usage.outputTokens, usage.totalTokens - inputTokens) + thoughts;
       this.#use = { ...this.#use, inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, estimated };
     } else if (!this.#reported) return false;
     await this.meter.record({ ...this.#use, outcome });

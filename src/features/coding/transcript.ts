@@ -1,7 +1,9 @@
 import type { SessionUpdate, ToolCallUpdate } from "@agentclientprotocol/sdk";
 import type { SkillContext } from "../../agents/skill.js";
+import { titleOf } from "./permissions.js";
 
 const MESSAGE_CHARACTERS = 1_000_000;
+const STORY_CHARACTERS = 20_000;
 const FIELD_CHARACTERS = 8000;
 
 /** A tool call may carry whole files, and is stored for as long as its task. */
@@ -17,6 +19,8 @@ export function clipped<T>(update: T): T {
 export class Transcript {
   /** The agent's latest message: what it said between two tool calls, or after the last. */
   message = "";
+  /** The end of all that it has said and done, for a process that takes its place. */
+  story = "";
   readonly #open = new Map<string, ToolCallUpdate>();
   #interrupted = false;
 
@@ -55,7 +59,12 @@ export class Transcript {
     const gap = this.#interrupted ? "\n\n" : "";
     this.message = ((this.#interrupted ? "" : this.message) + text).slice(-MESSAGE_CHARACTERS);
     this.#interrupted = false;
+    this.#tell(gap + text);
     return this.ctx.write(gap + text);
+  }
+
+  #tell(text: string): void {
+    this.story = (this.story + text).slice(-STORY_CHARACTERS);
   }
 
   #use(update: ToolCallUpdate, begins: boolean): void {
@@ -64,6 +73,7 @@ export class Transcript {
     const { toolCallId, title, status = "pending" } = call;
     if (status === "completed" || status === "failed") this.#open.delete(toolCallId);
     else this.#open.set(toolCallId, call);
+    if (status === "completed" || status === "failed") this.#tell(`\n[${titleOf(call).slice(0, 200)}: ${status}]\n`);
     if (status === "completed") this.completed(call);
     if (begins && this.message) this.#interrupted = true;
     // A running command's whole output comes again with each new line of it. The last update has it all.

@@ -90,7 +90,7 @@ describe("an agent's question", () => {
     const after = coder(await startErrand({ db, agents: { coder: shop.config }, env: { PATH: process.env.PATH } }));
     expectQuestion(await after.get(id));
     expect(resultOf(await after.send("Postgres", { taskId: id })).files).toEqual(["half", "made"]);
-    expect(shop.prompts()[1].prompt).toMatch(/Request\nGo.*You asked: Which database is meant\?\nThe answer: Postgres/s);
+    expect(shop.prompts()[1].prompt).toMatch(/Request\nGo.*\[Write half: completed].*You asked: Which database is meant\?\nThe answer: Postgres/s);
   });
 
   it("gives its worktree to others after idleTimeout, and ends its process on a cancel", async () => {

@@ -1,4 +1,5 @@
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it } from "vitest";
+import { captureLog } from "../../access/tokens/company.js";
 import { folder } from "../../support/server.js";
 import { resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
@@ -6,13 +7,9 @@ const WORKS = [{ do: [{ write: { made: "x" } }, { say: "Done." }] }];
 const env = (more = {}) => ({ server: { env: { PATH: process.env.PATH, ...more } } });
 
 async function warningsAtStart(settings: object) {
-  const write = vi.spyOn(process.stderr, "write").mockReturnValue(true);
-  try {
-    await startShop([], { ...settings, server: { logLevel: "warn" } });
-    return write.mock.calls.map(([line]) => String(line).replaceAll('\\"', '"')).join("");
-  } finally {
-    write.mockRestore();
-  }
+  const logged = captureLog();
+  await startShop([], { ...settings, server: { logLevel: "warn" } });
+  return logged().replaceAll('\\"', '"');
 }
 
 describe("the start", () => {
