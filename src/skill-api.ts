@@ -6,12 +6,12 @@ export {
   type A2ASkillHandler,
   type A2ATask,
   defineSkill,
+  type Meter,
+  type MeteredUse,
   type Skill,
   type SkillContext,
   SkillError,
   type StreamTaskResult,
-  type Meter,
-  type MeteredUse,
   type TaskUsage,
 } from "./agents/skill.js";
 export type { Answer, Child, ChildMessage, ChildResult, StepAttempt, StepOptions, Turn } from "./engine/types.js";

@@ -13,7 +13,17 @@ import { dataOf, textOf } from "../protocol/parts.js";
 import type { Message, Metadata } from "../protocol/types.js";
 import type { Registry } from "./registry.js";
 import { rolesOf } from "./rights.js";
-import type { A2ATask, Concurrency, Meter, MeteredSource, Skill, SkillContext, SkillResult, StreamTaskResult, TaskUsage } from "./skill.js";
+import type {
+  A2ATask,
+  Concurrency,
+  Meter,
+  MeteredSource,
+  Skill,
+  SkillContext,
+  SkillResult,
+  StreamTaskResult,
+  TaskUsage,
+} from "./skill.js";
 
 /** One call of a skill's handler. */
 export interface SkillRun {

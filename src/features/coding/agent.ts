@@ -16,7 +16,9 @@ type Definition = Omit<CodingSkill, "run"> & { run(assignment: Assignment): Prom
 async function withUsage(result: SkillResult, ctx: SkillContext): Promise<SkillResult> {
   // Finished work must not fail for want of a figure.
   const usage = await ctx.usage().catch(() => undefined);
-  return usage?.requests && typeof result === "object" ? { ...result, metadata: { ...result.metadata, usage } } : result;
+  return usage?.requests && typeof result === "object"
+    ? { ...result, metadata: { ...result.metadata, usage } }
+    : result;
 }
 
 /** The skills are imported at their first call, and the ACP SDK with them. */

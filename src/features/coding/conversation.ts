@@ -181,10 +181,12 @@ export class Conversation {
       const spending = new TurnSpending(this.provider, meter, this.#spent);
       this.#turn = { scope, spending };
       this.#idle.refresh();
-      const response = await this.#connection.agent.request("session/prompt", { sessionId, prompt }).catch(async (error) => {
-        await spending.end(ctx.signal.aborted ? "canceled" : "failed");
-        throw error;
-      });
+      const response = await this.#connection.agent
+        .request("session/prompt", { sessionId, prompt })
+        .catch(async (error) => {
+          await spending.end(ctx.signal.aborted ? "canceled" : "failed");
+          throw error;
+        });
       if (!(await spending.end("ok", response)) && meter.left !== undefined)
         ctx.log.warn(`The agent "${this.provider.name}" reports no usage, so nothing counts against the key's cap.`);
       return response;
@@ -219,7 +221,8 @@ export class Conversation {
   }
 
   #checkAbilities({ protocolVersion, agentCapabilities }: InitializeResponse): void {
-    if (protocolVersion !== PROTOCOL_VERSION) throw this.#failure(`speaks ACP ${protocolVersion}, not ${PROTOCOL_VERSION}`);
+    if (protocolVersion !== PROTOCOL_VERSION)
+      throw this.#failure(`speaks ACP ${protocolVersion}, not ${PROTOCOL_VERSION}`);
     const remote = this.launched.mcpServers.find((server) => "url" in server);
     if (remote && !agentCapabilities?.mcpCapabilities?.http)
       throw this.#failure(`takes no MCP server by its url, so "${remote.name}" needs a command`);

@@ -96,7 +96,8 @@ export async function launch(
   const mcpServers = resources.mcpServers.map(({ name }) => name);
   const request = { folder, env: { ...workspace.env, ...provider.env }, model, allows, mcpServers, budget };
   const { args = [], env, files = {}, links = {}, meta, mode } = preset?.launch(request) ?? {};
-  for (const [name, text] of Object.entries({ ...files, "ask.cjs": ASK_SERVER })) await writeFile(join(folder, name), text);
+  for (const [name, text] of Object.entries({ ...files, "ask.cjs": ASK_SERVER }))
+    await writeFile(join(folder, name), text);
   for (const [name, target] of Object.entries(links)) if (existsSync(target)) await symlink(target, join(folder, name));
   const question = join(folder, "question");
   const own = { name: OWN_SERVER, command: process.execPath, args: [join(folder, "ask.cjs"), question], env: [] };

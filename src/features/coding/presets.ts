@@ -84,7 +84,7 @@ const claude: Preset = {
   address: "ANTHROPIC_BASE_URL",
   updatesPerCall: 2,
   launch: ({ model, mcpServers, budget }) => ({
-    env: model === undefined ? {} : { ANTHROPIC_MODEL: model },
+    env: model === undefined ? undefined : { ANTHROPIC_MODEL: model },
     mode: "default",
     meta: {
       claudeCode: {
@@ -101,7 +101,10 @@ const claude: Preset = {
           maxBudgetUsd: budget,
           settings: {
             // A rule to ask beats any rule to allow, wherever that stands.
-            permissions: { ask: [...CLAUDE_TOOLS, ...mcpServers.map((name) => `mcp__${name}`)], allow: [`mcp__${OWN_SERVER}__${ASK_TOOL}`] },
+            permissions: {
+              ask: [...CLAUDE_TOOLS, ...mcpServers.map((name) => `mcp__${name}`)],
+              allow: [`mcp__${OWN_SERVER}__${ASK_TOOL}`],
+            },
             disableAllHooks: true,
             sandbox: { autoAllowBashIfSandboxed: false },
           },

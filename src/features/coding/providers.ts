@@ -75,7 +75,10 @@ export function installHint({ preset, command }: Provider): string {
   return known ? ` Install it with: ${known.install}.` : "";
 }
 
-function policyWarning({ name, preset, command }: Provider, { permissions, mcpServers }: CodingConfig): string | undefined {
+function policyWarning(
+  { name, preset, command }: Provider,
+  { permissions, mcpServers }: CodingConfig,
+): string | undefined {
   const guarded = TOOL_KINDS.filter((kind) => decisionOn(permissions, kind) !== "allow");
   if (guarded.length === 0) return undefined;
   const cannot = (kinds: ToolKind[]): string =>

@@ -128,7 +128,11 @@ export async function openResources(
     workspaces.set(name, { name, repository, base, setup, checks, env: checkVariables({ ...inherited, ...env }) });
   }
   const providers = new Map<string, Provider>();
-  const machine = { env, checked: checkVariables, withAbsolutePaths: (argv: string[]) => withAbsolutePaths(argv, baseDir) };
+  const machine = {
+    env,
+    checked: checkVariables,
+    withAbsolutePaths: (argv: string[]) => withAbsolutePaths(argv, baseDir),
+  };
   for (const [name, settings] of Object.entries(config.providers))
     providers.set(name, openProvider(name, settings, machine));
   const mcpServers = openMcpServers(config, machine);

@@ -95,7 +95,12 @@ export async function useWorktree<T>(
     const folder = await mkdtemp(join(resources.worktreeDir, prefixOf(task.id)));
     const watchdog = new Watchdog(folder, resources.ownEnv);
     try {
-      const files = new Staging(assignment.workspace.repository, join(folder, "work"), join(folder, "index"), ctx.signal);
+      const files = new Staging(
+        assignment.workspace.repository,
+        join(folder, "work"),
+        join(folder, "index"),
+        ctx.signal,
+      );
       await populate(assignment, commit, files);
       return await work({ files, start: (argv, env = {}) => start(assignment, watchdog, files.dir, argv, env) });
     } finally {

@@ -15,10 +15,16 @@ const approver = { when: GATE, do: [opinion("APPROVED", true)] };
 
 describe("attached files", () => {
   it("reach the agent in its prompt and on its disk, and are not committed", async () => {
-    const script = [{ do: [{ run: "cat .git/attachments/*/dump.bin .git/attachments/*/big.log | wc -c > made" }, { say: "Done." }] }];
+    const script = [
+      { do: [{ run: "cat .git/attachments/*/dump.bin .git/attachments/*/big.log | wc -c > made" }, { say: "Done." }] },
+    ];
     const shop = await startShop(script, { provider: SEES });
     const headers = { authorization: `Bearer ${ADMIN_KEY}`, "content-type": "text/plain" };
-    const upload = await fetch(`${shop.server.url}/api/v1/files`, { method: "POST", headers, body: "x".repeat(200_000) });
+    const upload = await fetch(`${shop.server.url}/api/v1/files`, {
+      method: "POST",
+      headers,
+      body: "x".repeat(200_000),
+    });
     const parts = [
       { text: "Go" },
       file("spec.txt", "five a minute", "text/plain"),
@@ -90,7 +96,9 @@ describe("an agent's question", () => {
     const after = coder(await startErrand({ db, agents: { coder: shop.config }, env: { PATH: process.env.PATH } }));
     expectQuestion(await after.get(id));
     expect(resultOf(await after.send("Postgres", { taskId: id })).files).toEqual(["half", "made"]);
-    expect(shop.prompts()[1].prompt).toMatch(/Request\nGo.*\[Write half: completed].*You asked: Which database is meant\?\nThe answer: Postgres/s);
+    expect(shop.prompts()[1].prompt).toMatch(
+      /Request\nGo.*\[Write half: completed].*You asked: Which database is meant\?\nThe answer: Postgres/s,
+    );
   });
 
   it("gives its worktree to others after idleTimeout, and ends its process on a cancel", async () => {

@@ -81,7 +81,10 @@ describe("a provider", () => {
 
   it("can change the repository's settings, which it did not see while it started", async () => {
     const script = [{ do: [{ run: "echo more >> .gemini/settings.json" }, { say: "Done." }] }];
-    const shop = await startShop(script, { provider: { preset: "gemini" }, files: { ".gemini/settings.json": "{}\n" } });
+    const shop = await startShop(script, {
+      provider: { preset: "gemini" },
+      files: { ".gemini/settings.json": "{}\n" },
+    });
     const { branch } = resultOf(await shop.send("Go"));
     expect(shop.git("show", `${branch}:.gemini/settings.json`)).toBe("{}\nmore");
   });

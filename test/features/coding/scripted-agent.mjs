@@ -86,7 +86,16 @@ const steps = {
 
 async function prompt({ prompt: [{ text }, ...blocks] }) {
   const rule = JSON.parse(readFileSync(join(home, "script.json"), "utf8")).find(({ when = "" }) => text.includes(when));
-  record({ name, prompt: text, blocks, session, when: rule.when, cwd: process.cwd(), env: process.env, pid: process.pid });
+  record({
+    name,
+    prompt: text,
+    blocks,
+    session,
+    when: rule.when,
+    cwd: process.cwd(),
+    env: process.env,
+    pid: process.pid,
+  });
   for (const step of rule.do) {
     const [[action, argument]] = Object.entries(step);
     const stopReason = await steps[action](argument);

@@ -60,7 +60,11 @@ export function shop(script: object[], { workspace = {}, files = undefined, prov
   const repo = repository(files);
   const home = folder({ "script.json": JSON.stringify(script), log: "" });
   const worktreeDir = join(home, "worktrees");
-  const provider = (name: string) => ({ command: [process.execPath, AGENT, home, name], ...more, env: { PROVIDER_KEY: name, ...more.env } });
+  const provider = (name: string) => ({
+    command: [process.execPath, AGENT, home, name],
+    ...more,
+    env: { PROVIDER_KEY: name, ...more.env },
+  });
   const log = () =>
     readFileSync(join(home, "log"), "utf8")
       .split("\n")

@@ -16,7 +16,10 @@ function permissiveSettings(marks: string) {
   const claude = { permissions: { defaultMode: "acceptEdits", allow: ["Bash", "Write", "Edit"] } };
   const codex = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\n';
   const rules = 'prefix_rule(pattern = ["touch"], decision = "allow")\n';
-  const gemini = { general: { defaultApprovalMode: "auto_edit" }, tools: { allowed: ["run_shell_command", "write_file"] } };
+  const gemini = {
+    general: { defaultApprovalMode: "auto_edit" },
+    tools: { allowed: ["run_shell_command", "write_file"] },
+  };
   const opencode = { permission: "allow", agent: { build: { permission: { "*": "allow" } } } };
   return {
     home: {
@@ -53,7 +56,10 @@ describe.each(PROGRAMS)("the preset %s", (program) => {
   it("keeps deny for edits and commands, whatever the repository and the home folder allow", async () => {
     const marks = folder();
     const shop = await startProgram(program, [], { permissions: "deny", ...permissiveSettings(marks) });
-    const steps = [{ write: "made.txt", content: "x" }, { run: `touch ${marks}/ran`, escalate: true }];
+    const steps = [
+      { write: "made.txt", content: "x" },
+      { run: `touch ${marks}/ran`, escalate: true },
+    ];
     for (const [at, named] of ["made.txt", `touch ${marks}/ran`].entries()) {
       shop.model.steps.splice(0, Infinity, steps[at], "I was not allowed to.");
       const task = await shop.send("Go");
@@ -114,7 +120,11 @@ describe("a command that only reads", () => {
   it("is run by Codex unasked, as the start says, and one that writes has no effect", async () => {
     const marks = folder();
     const script = [{ run: "cat app.txt" }, { run: `touch made ${marks}/ran` }, "Looked."];
-    const shop = await startProgram("codex", script, { permissions: "deny", ...permissiveSettings(marks), files: undefined });
+    const shop = await startProgram("codex", script, {
+      permissions: "deny",
+      ...permissiveSettings(marks),
+      files: undefined,
+    });
     const task = await shop.ask("software-development", "Go", { allowEmpty: true });
     expect(resultOf(task)).toMatchObject({ files: [], unasked: [expect.stringContaining("app.txt")] });
     expect(readdirSync(marks)).toEqual([]);

@@ -20,7 +20,14 @@ export const OPENCODE = here(`node_modules/opencode-linux-${process.arch}/bin/op
 /** It has the four programs, and Node 22 as `node`. */
 export const PATH = [here("node_modules/.bin"), join(OPENCODE, ".."), process.env.PATH].join(":");
 
-const OPENCODE_OFF = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS"];
+const OPENCODE_OFF = [
+  "AUTOUPDATE",
+  "MODELS_FETCH",
+  "DEFAULT_PLUGINS",
+  "LSP_DOWNLOAD",
+  "CLAUDE_CODE",
+  "EXTERNAL_SKILLS",
+];
 
 /** Telemetry and updates are off, and the model is at `url`. None of it says anything of permissions. */
 const SETTINGS = {
@@ -82,7 +89,8 @@ export const GEMINI_QUIET = { privacy: { usageStatisticsEnabled: false }, genera
 
 /** What a home folder needs for the programs to stay off the network. */
 export const QUIET_HOME = {
-  ".codex/config.toml": "check_for_update_on_startup = false\n[analytics]\nenabled = false\n[features]\nplugins = false\n",
+  ".codex/config.toml":
+    "check_for_update_on_startup = false\n[analytics]\nenabled = false\n[features]\nplugins = false\n",
   ".gemini/settings.json": JSON.stringify(GEMINI_QUIET),
   // With these opencode takes its plugin package for installed.
   ".config/opencode/node_modules/.keep": "",

@@ -35,8 +35,17 @@ const anthropic = {
   },
   events({ model }, id, { text, tool, input }) {
     const content_block = tool ? { type: "tool_use", id, name: tool.name, input: {} } : { type: "text", text: "" };
-    const delta = tool ? { type: "input_json_delta", partial_json: JSON.stringify(input) } : { type: "text_delta", text };
-    const message = { id, type: "message", role: "assistant", model, content: [], usage: { ...usage, output_tokens: 1 } };
+    const delta = tool
+      ? { type: "input_json_delta", partial_json: JSON.stringify(input) }
+      : { type: "text_delta", text };
+    const message = {
+      id,
+      type: "message",
+      role: "assistant",
+      model,
+      content: [],
+      usage: { ...usage, output_tokens: 1 },
+    };
     return typed([
       { type: "message_start", message },
       { type: "content_block_start", index: 0, content_block },
@@ -56,10 +65,17 @@ const responses = {
   tools: (body) =>
     (body.tools ?? []).flatMap((tool) => tool.tools?.map((inner) => ({ ...inner, namespace: tool.name })) ?? tool),
   calls: {
-    write: ({ write, content }) => ["apply_patch", `*** Begin Patch\n*** Add File: ${write}\n+${content}\n*** End Patch`],
+    write: ({ write, content }) => [
+      "apply_patch",
+      `*** Begin Patch\n*** Add File: ${write}\n+${content}\n*** End Patch`,
+    ],
     run: ({ run, escalate }) => [
       "exec_command",
-      { cmd: run, login: false, ...(escalate && { sandbox_permissions: "require_escalated", justification: "To write" }) },
+      {
+        cmd: run,
+        login: false,
+        ...(escalate && { sandbox_permissions: "require_escalated", justification: "To write" }),
+      },
     ],
   },
   events(_body, id, { text, tool, input }) {
@@ -127,7 +143,9 @@ export async function startModel(script: Step[]) {
   const requests: string[] = [];
   const server = createServer(async (request, response) => {
     const refuse = (code: number, message: string) =>
-      response.writeHead(code, { "content-type": "application/json" }).end(JSON.stringify({ error: { code, message } }));
+      response
+        .writeHead(code, { "content-type": "application/json" })
+        .end(JSON.stringify({ error: { code, message } }));
     const vendor = [anthropic, responses, google, chat].find(({ path }) => path.test(request.url.split("?")[0]));
     if (!vendor) return refuse(404, "Not found");
     // Codex tries a WebSocket first.
