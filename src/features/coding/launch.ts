@@ -22,6 +22,7 @@ const TOOL = {
     "Then end your turn: the answer comes as the next message.",
   inputSchema: { type: "object", properties: { question: { type: "string" } }, required: ["question"] },
   annotations: { readOnlyHint: true, destructiveHint: false, openWorldHint: false },
+  _meta: { "anthropic/alwaysLoad": true },
 };
 
 // An MCP server that needs only Node, since a sandbox hides Errand's own files. It notes the question and returns at

@@ -92,6 +92,10 @@ const claude: Preset = {
           // A repository's settings can name commands to run: hooks, MCP servers, and a helper that gives the key.
           settingSources: ["user"],
           strictMcpConfig: true,
+          // Without these it searches with commands, each of which would be a question.
+          allowedTools: ["Grep", "Glob"],
+          // It would go on working in another folder.
+          disallowedTools: ["EnterWorktree"],
           allowDangerouslySkipPermissions: false,
           // Or it would read any file that a caller names as @path.
           verbatimPrompts: true,

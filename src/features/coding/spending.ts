@@ -5,6 +5,16 @@ import { z } from "zod";
 import type { Meter, MeteredUse } from "../../agents/skill.js";
 import type { Provider } from "./providers.js";
 
+const count = z.number().catch(0);
+
+/** Not yet in the stable part of ACP, though all four presets send it. */
+const tokenUsage = z.object({
+  usage: z.object({
+    ...{ inputTokens: count, outputTokens: count, totalTokens: count },
+    ...{ cachedReadTokens: count, cachedWriteTokens: count, thoughtTokens: count },
+  }),
+});
+
 /** Claude, Codex and Gemini all name their models here. The first is the one that does the work. */
 const modelUsage = z.object({ quota: z.object({ model_usage: z.array(z.object({ model: z.string() })) }) });
 
@@ -56,18 +66,17 @@ export class TurnSpending {
 
   /** Gives whether the agent has reported anything. Rejects if the key's cap has been passed. */
   async end(outcome: MeteredUse["outcome"], response?: PromptResponse): Promise<boolean> {
-    const { usage, _meta } = response ?? {};
-    const model = modelUsage.safeParse(_meta).data?.quota.model_usage[0]?.model;
+    const usage = tokenUsage.safeParse(response).data?.usage;
+    const model = modelUsage.safeParse(response?._meta).data?.quota.model_usage[0]?.model;
     if (model && this.#use.model === (this.session.model ?? "unknown")) this.#use.model = model;
     if (usage && usage.inputTokens + usage.outputTokens + usage.totalTokens > 0) {
-      const cacheReadTokens = usage.cachedReadTokens ?? 0;
-      const cacheWriteTokens = usage.cachedWriteTokens ?? 0;
+      const { cachedReadTokens: cacheReadTokens, cachedWriteTokens: cacheWriteTokens } = usage;
       // Agents differ in whether the input includes what was cached, and the output what was thought.
       const cached = cacheReadTokens + cacheWriteTokens;
       const beyond = usage.totalTokens - usage.inputTokens - usage.outputTokens;
       const inputTokens = usage.inputTokens + (beyond >= cached ? cached : 0);
       const { omitsThoughts, countsLastCall: estimated } = this.provider.preset ?? {};
-      const thoughts = (omitsThoughts && usage.thoughtTokens) || 0;
+      const thoughts = omitsThoughts ? usage.thoughtTokens : 0;
       const outputTokens = Math.max(usage.outputTokens, usage.totalTokens - inputTokens) + thoughts;
       this.#use = { ...this.#use, inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, estimated };
     } else if (!this.#reported) return false;

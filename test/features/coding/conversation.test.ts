@@ -130,7 +130,7 @@ describe("an agent's usage", () => {
   });
   const tokens = { usage: { inputTokens: 1000, outputTokens: 100, totalTokens: 1100 } };
   const capped = async (shop, spendingCap: number) =>
-    coder(shop.server, (await makeKey(shop.server, { name: "capped", agents: ["coder"], spendingCap })).key);
+    coder(shop.server, (await makeKey(shop.server, { name: "capped", agent: "coder", spendingCap })).key);
 
   it("is recorded for each turn, and shown for the task, its children included", async () => {
     const asks = { do: [update(900, 0.25), tokens, { question: "Which?" }] };

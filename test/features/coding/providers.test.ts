@@ -1,5 +1,4 @@
-import { describe, expect, it } from "vitest";
-import { captureLog } from "../../access/tokens/company.js";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { folder } from "../../support/server.js";
 import { resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
@@ -7,9 +6,10 @@ const WORKS = [{ do: [{ write: { made: "x" } }, { say: "Done." }] }];
 const env = (more = {}) => ({ server: { env: { PATH: process.env.PATH, ...more } } });
 
 async function warningsAtStart(settings: object) {
-  const logged = captureLog();
+  const write = vi.spyOn(process.stderr, "write").mockReturnValue(true);
+  onTestFinished(() => write.mockRestore());
   await startShop([], { ...settings, server: { logLevel: "warn" } });
-  return logged().replaceAll('\\"', '"');
+  return write.mock.calls.join("").replaceAll('\\"', '"');
 }
 
 describe("the start", () => {

@@ -58,9 +58,9 @@ describe.each(PROGRAMS)("the preset %s", (program) => {
     const shop = await startProgram(program, [], { permissions: "deny", ...permissiveSettings(marks) });
     const steps = [
       { write: "made.txt", content: "x" },
-      { run: `touch ${marks}/ran`, escalate: true },
+      { run: "touch ran", escalate: true },
     ];
-    for (const [at, named] of ["made.txt", `touch ${marks}/ran`].entries()) {
+    for (const [at, named] of ["made.txt", "touch ran"].entries()) {
       shop.model.steps.splice(0, Infinity, steps[at], "I was not allowed to.");
       const task = await shop.send("Go");
       expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringMatching(`denied: .*${named}`)]);
@@ -72,10 +72,10 @@ describe.each(PROGRAMS)("the preset %s", (program) => {
     const marks = folder();
     const script = [
       { write: "made.txt", content: "x" },
-      { mcp: "ask_user", input: { question: "Which database is meant?" } },
+      { mcp: "errand", tool: "ask_user", input: { question: "Which database is meant?" } },
       "I will wait.",
-      { run: `touch ${marks}/ran`, escalate: true },
-      { mcp: "look_up", input: {} },
+      { run: "touch ran", escalate: true },
+      { mcp: "manual", tool: "look_up", input: {} },
       "Done.",
     ];
     const manual = join(folder({ "manual.cjs": MANUAL }), "manual.cjs");
@@ -90,14 +90,15 @@ describe.each(PROGRAMS)("the preset %s", (program) => {
       expect([stateOf(task), wordsOf(task)]).toEqual(["INPUT_REQUIRED", expect.stringMatching(question)]);
       task = await shop.send(text, { taskId: task.id });
     };
-    expect(existsSync(join(shop.config.worktreeDir, shop.worktrees()[0], "work/made.txt"))).toBe(false);
+    const exists = (name: string) => existsSync(join(shop.config.worktreeDir, shop.worktrees()[0], "work", name));
+    expect(exists("made.txt")).toBe(false);
     await answer(/\(edit\).*made.txt/, "allow");
     await answer(/^Which database is meant\?$/, "The one for orders");
-    expect(readdirSync(marks)).toEqual([]);
-    await answer(/\(execute\).*touch .*ran/, "allow");
+    expect(exists("ran")).toBe(false);
+    await answer(/\(execute\).*touch ran/, "allow");
     await answer(/\(other\).*look_up/, "allow");
-    expect(resultOf(task)).toMatchObject({ summary: "Done.", files: ["made.txt"], denied: [] });
-    expect([resultOf(task).unasked, readdirSync(marks)]).toEqual([undefined, ["ran"]]);
+    expect(resultOf(task)).toMatchObject({ summary: "Done.", files: ["made.txt", "ran"], denied: [] });
+    expect([resultOf(task).unasked, readdirSync(marks)]).toEqual([undefined, []]);
 
     // The model's last request has the whole session.
     const heard = ["# Five a minute", PNG.slice(0, 11), "I will wait.", "The one for orders", "manual says forty-two"];

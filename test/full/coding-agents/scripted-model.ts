@@ -18,7 +18,7 @@ export type Step =
   | { write: string; content: string }
   | { run: string; escalate?: boolean }
   | { grep: string; path: string }
-  | { mcp: string; input: object };
+  | { mcp: string; tool: string; input: object };
 
 const usage = { input_tokens: TOKENS.input, output_tokens: TOKENS.output };
 const typed = (events: object[]) => events.map((data) => `event: ${data.type}\ndata: ${JSON.stringify(data)}\n\n`);
@@ -31,6 +31,7 @@ const anthropic = {
   calls: {
     write: ({ write, content }, dir) => ["Write", { file_path: join(dir, write), content }],
     run: ({ run }) => ["Bash", { command: run }],
+    mcp: ({ mcp, tool, input }) => [`mcp__${mcp}__${tool}`, input],
     grep: ({ grep, path }) => ["Grep", { pattern: grep, path, output_mode: "content" }],
   },
   events({ model }, id, { text, tool, input }) {
@@ -69,6 +70,7 @@ const responses = {
       "apply_patch",
       `*** Begin Patch\n*** Add File: ${write}\n+${content}\n*** End Patch`,
     ],
+    mcp: ({ mcp, tool, input }) => [tool, input, `mcp__${mcp}`],
     run: ({ run, escalate }) => [
       "exec_command",
       {
@@ -102,6 +104,7 @@ const google = {
   tools: (body) => (body.tools ?? []).flatMap((tool) => tool.functionDeclarations ?? []),
   calls: {
     write: ({ write, content }) => ["write_file", { file_path: write, content }],
+    mcp: ({ mcp, tool, input }) => [`mcp_${mcp}_${tool}`, input],
     run: ({ run }) => ["run_shell_command", { command: run }],
   },
   events(_body, _id, { text, tool, input }) {
@@ -117,6 +120,7 @@ const chat = {
   tools: (body) => (body.tools ?? []).map((tool) => tool.function),
   calls: {
     write: ({ write, content }) => ["write", { filePath: write, content }],
+    mcp: ({ mcp, tool, input }) => [`${mcp}_${tool}`, input],
     run: ({ run }) => ["bash", { command: run, description: "A command" }],
   },
   events({ model }, id, { text, tool, input }) {
@@ -131,8 +135,11 @@ const chat = {
 function answerOf(vendor, body, step: Step) {
   if (typeof step === "string") return { text: step };
   const dir = /\/[\w/.-]*\/errand-[\w-]+\/work\b/.exec(JSON.stringify(body))?.[0];
-  const [name, input] = "mcp" in step ? [step.mcp, step.input] : vendor.calls[Object.keys(step)[0]](step, dir);
-  const tool = vendor.tools(body).find((tool) => ("mcp" in step ? tool.name?.endsWith(name) : tool.name === name));
+  const [name, input, namespace] = vendor.calls[Object.keys(step)[0]](step, dir);
+  const tools = vendor.tools(body);
+  // Claude and Codex keep the tools of MCP servers behind a search, and take a call of one that was not searched for.
+  const searchable = "mcp" in step && tools.some((tool) => /^tool_?search$/i.test(tool.name ?? tool.type));
+  const tool = tools.find((tool) => tool.name === name) ?? (searchable && { name, namespace });
   return tool ? { tool, input } : { text: `The script calls ${name}, which was not offered.` };
 }
 
