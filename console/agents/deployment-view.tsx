@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { path } from "../api/client.js";
 import { randomId } from "../api/random-id.js";
-import { useAction, useResource } from "../api/resource.js";
+import { ONCE, useAction, useResource } from "../api/resource.js";
 import type { Deployed, Deployment, Providers } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
@@ -240,7 +240,7 @@ function Editor({ stored }: { stored: Deployed }): VNode {
 
 /** Edits an llm agent, or without an id creates one. */
 export function DeploymentView({ id }: { id: string | undefined }): VNode {
-  const stored = useResource<Deployed>(id && path`/developer/deployments/${id}`);
+  const stored = useResource<Deployed>(id && path`/developer/deployments/${id}`, ONCE);
   // One reference for the life of the form, so that a second try cannot make a second agent.
   const [blank] = useState<Deployed>(() => ({
     deployment: { external_ref: `console-${randomId()}`, agent: { name: "", model: "auto" } },

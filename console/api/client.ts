@@ -1,3 +1,5 @@
+import type { FieldViolation } from "../../src/protocol/errors.js";
+
 export class ApiError extends Error {
   constructor(
     /** The HTTP status, or 0 if there was no answer. */
@@ -5,6 +7,8 @@ export class ApiError extends Error {
     message: string,
     /** The server's name for the error, such as `TASK_NOT_FOUND`. */
     readonly reason?: string,
+    /** The fields of the request that are at fault. */
+    readonly violations: readonly FieldViolation[] = [],
   ) {
     super(message);
   }
@@ -46,9 +50,12 @@ interface Outgoing {
 
 /** The server that this page came from, as one key reaches it. */
 export class Client {
+  /** Has a `change` after each request that may have changed something, whatever its answer. */
+  readonly events: EventTarget = new EventTarget();
+
   constructor(
     private readonly key: string | undefined,
-    private readonly onRefused: () => void = () => {},
+    private readonly onRefused: (refusal: ApiError) => void = () => {},
   ) {}
 
   /** `address` begins at the server's root. Anything but success throws. */
@@ -69,11 +76,13 @@ export class Client {
       throw new ApiError(0, "The server does not answer.");
     });
     if (response.ok) return response;
-    if (response.status === 401) this.onRefused();
     // A proxy in between may answer with anything.
     const refusal = await response.json().catch(() => undefined);
     const message = refusal?.error?.message ?? `The server answered ${response.status}.`;
-    throw new ApiError(response.status, message, refusal?.error?.details?.[0]?.reason);
+    const [info, badRequest] = refusal?.error?.details ?? [];
+    const error = new ApiError(response.status, message, info?.reason, badRequest?.fieldViolations);
+    if (response.status === 401) this.onRefused(error);
+    throw error;
   }
 
   async get<Result>(route: string, signal?: AbortSignal): Promise<Result> {
@@ -81,7 +90,8 @@ export class Client {
   }
 
   async send<Result>(method: "POST" | "PATCH" | "DELETE", route: string, body?: unknown): Promise<Result> {
-    const response = await this.fetch(`/api/v1${route}`, { method, body });
+    const changed = (): boolean => this.events.dispatchEvent(new Event("change"));
+    const response = await this.fetch(`/api/v1${route}`, { method, body }).finally(changed);
     return response.status === 204 ? (undefined as Result) : response.json();
   }
 }

@@ -3,7 +3,7 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { path } from "../api/client.js";
-import { useAction, useResource } from "../api/resource.js";
+import { ONCE, useAction, useResource } from "../api/resource.js";
 import type { LinkOutcome, LinkView } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
@@ -38,7 +38,7 @@ export function ConnectView(): VNode {
   const action = useAction();
   const [finishing, setFinishing] = useState(arrived !== undefined);
   const [ended, setEnded] = useState<LinkOutcome>();
-  const link = useResource<LinkView>(finishing || ended ? undefined : route);
+  const link = useResource<LinkView>(finishing || ended ? undefined : route, ONCE);
 
   async function finish(answer: string): Promise<void> {
     const begunHere = sessionStorage.getItem(BEGUN) === id;

@@ -18,6 +18,7 @@ import { TasksView } from "../tasks/tasks-view.js";
 import { Icon } from "../ui/icon.js";
 import { Empty, Problem } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
+import { confirmLeaving } from "../ui/unsaved.js";
 import { ProfileView } from "./profile-view.js";
 import { RouteContext, useAddress, useRoute } from "./router.js";
 import { SessionContext, useSession, useStanding } from "./session.js";
@@ -138,7 +139,7 @@ function Shell(): VNode {
           )}
           <ThemeButton />
           {!me.open && (
-            <button type="button" class="quiet square" aria-label="Sign out" title="Sign out" onClick={signOut}>
+<button type="button" class="quiet square" aria-label="Sign out" title="Sign out" onClick={() => confirmLeaving(signOut)}>
               <Icon name="leave" />
             </button>
           )}

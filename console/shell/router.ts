@@ -1,6 +1,7 @@
 import { createContext } from "preact";
-import { useContext, useEffect, useState } from "preact/hooks";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { queryOf, withQuery } from "../api/client.js";
+import { confirmLeaving } from "../ui/unsaved.js";
 
 export interface Route {
   /** The path below /console/. */
@@ -18,6 +19,8 @@ export const useRoute = (): Route => useContext(RouteContext) as Route;
 /** Follows the address bar, and keeps clicks on the console's own links from loading the page again. */
 export function useAddress(): Route {
   const [href, setHref] = useState(location.href);
+  const shown = useRef(href);
+  shown.current = href;
 
   function go(address: string): void {
     history.pushState(null, "", new URL(address, document.baseURI));
@@ -26,13 +29,15 @@ export function useAddress(): Route {
   }
 
   useEffect(() => {
-    addEventListener("popstate", () => setHref(location.href));
+    // The address has changed already, so to stay is to put it back.
+    const stay = (): void => history.pushState(null, "", shown.current);
+    addEventListener("popstate", () => confirmLeaving(() => setHref(location.href), stay));
     addEventListener("click", (event) => {
       const link = (event.target as Element).closest("a");
       const modified = event.metaKey || event.ctrlKey || event.shiftKey || event.altKey;
       if (!link?.href.startsWith(document.baseURI) || link.target || modified) return;
       event.preventDefault();
-      go(link.href);
+      confirmLeaving(() => go(link.href));
     });
   }, []);
 

@@ -2,10 +2,14 @@ import { createContext } from "preact";
 import { useContext, useEffect, useState } from "preact/hooks";
 import { ApiError, Client } from "../api/client.js";
 import type { Me } from "../api/shapes.js";
+import { moment } from "../ui/format.js";
+import { keepDrafts } from "../ui/unsaved.js";
 import { revokeToken, takeCallback } from "./issuer-sign-in.js";
 
 /** In sessionStorage, so that the key or token goes when the last tab does. */
 const STORED_KEY = "errand.key";
+/** Beside it: which of the two it is. */
+const STORED_CREDENTIAL = "errand.credential";
 
 interface Session {
   client: Client;
@@ -34,10 +38,12 @@ async function identify(key: string | undefined): Promise<Me> {
   return new Client(key).get<Me>("/me");
 }
 
-function refusalOf({ credential }: Me): Error {
+/** Why a sign-in has ended. The server says whether a key expired or was rotated, with a time as programs write it. */
+function endOf(credential: Me["credential"], { message }: Error): Error {
+  const why = message.replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/, (time) => moment(time));
   return new Error(
     {
-      key: "The server no longer takes that key.",
+      key: `You have been signed out. ${why}`,
       token: "Your sign-in has ended. Sign in again to go on where you were.",
       none: "The server now needs a key.",
     }[credential],
@@ -50,6 +56,7 @@ export function useStanding(): [Standing | undefined, Door] {
   const [redeem] = useState(takeCallback);
 
   function leave(problem?: Error): void {
+    if (problem) keepDrafts();
     sessionStorage.removeItem(STORED_KEY);
     setStanding({ problem });
   }
@@ -57,10 +64,11 @@ export function useStanding(): [Standing | undefined, Door] {
   async function signIn(key: string | undefined): Promise<void> {
     const me = await identify(key);
     if (key) sessionStorage.setItem(STORED_KEY, key);
-    const client = new Client(key, () => {
+    sessionStorage.setItem(STORED_CREDENTIAL, me.credential);
+    const client = new Client(key, (refusal) => {
       // A request from before a later sign-in may be refused after it.
       if ((sessionStorage.getItem(STORED_KEY) ?? undefined) !== key) return;
-      leave(refusalOf(me));
+      leave(endOf(me.credential, refusal));
     });
     setStanding({ session: { client, me } });
   }
@@ -72,7 +80,7 @@ export function useStanding(): [Standing | undefined, Door] {
     const resume = (key: string | undefined): void =>
       void signIn(key).catch((problem: ApiError) => {
         if (problem.status !== 401) return setStanding({ problem });
-        leave();
+        leave(key ? endOf(sessionStorage.getItem(STORED_CREDENTIAL) === "token" ? "token" : "key", problem) : undefined);
         if (!key) tell("wanted");
       });
     tabs.onmessage = ({ data }: MessageEvent<Notice>) => {

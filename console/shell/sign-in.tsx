@@ -13,7 +13,7 @@ export function SignIn({ door, problem }: { door: Door; problem: Error | undefin
   return (
     <main class="sign-in">
       <ThemeButton />
-      <Form class="card padded" action={action} onSubmit={({ text }) => door.signIn(text("key"))}>
+      <Form class="card padded" action={action} disposable onSubmit={({ text }) => door.signIn(text("key"))}>
         <img src={mark} alt="" width="36" height="36" />
         <h1>Sign in to Errand</h1>
         {issuers.map((name) => (

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { hasEnded, hasStopped } from "../../src/protocol/states.js";
 import type { TaskState } from "../../src/protocol/types.js";
 import { path, withQuery } from "../api/client.js";
-import { useResource } from "../api/resource.js";
+import { ONCE, useResource } from "../api/resource.js";
 import type { AgentSummary, TaskPage, TaskSummary } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { ago, duration, plural } from "../ui/format.js";
@@ -85,7 +85,7 @@ export function TasksView(): VNode {
   const filter = filterOf(query);
   const pageToken = query.get("pageToken");
   const route = withQuery("/tasks", { ...filter, pageToken });
-  const page = useResource<TaskPage>(route, live && !pageToken ? EVERY_MS : undefined);
+  const page = useResource<TaskPage>(route, live && !pageToken ? EVERY_MS : ONCE);
   const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents ?? [];
   const states = (filter.state ?? []) as TaskState[];
   const mayRetry = states.length > 0 && states.every(hasStopped);

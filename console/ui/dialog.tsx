@@ -3,6 +3,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { useAction } from "../api/resource.js";
 import { Form, type Values } from "./form.js";
 import { Problem } from "./notices.js";
+import { confirmLeaving } from "./unsaved.js";
 
 interface DialogProps {
   title: string;
@@ -23,14 +24,15 @@ export function Dialog({ title, verb, dangerous, onSubmit, onClose, children }: 
   const dialog = useRef<HTMLDialogElement>(null);
   const action = useAction();
   const close = (): void => dialog.current?.close();
+  function onEscape(event: Event): void {
+    // A file picker's cancel bubbles up to here.
+    if (event.target !== dialog.current) return;
+    event.preventDefault();
+    if (!action.busy) confirmLeaving(close, undefined, dialog.current as Element);
+  }
   useLayoutEffect(() => dialog.current?.showModal(), []);
   return (
-    <dialog
-      ref={dialog}
-      aria-label={title}
-      onClose={onClose}
-      onCancel={(event) => action.busy && event.preventDefault()}
-    >
+    <dialog ref={dialog} aria-label={title} onClose={onClose} onCancel={onEscape}>
       <Form action={action} onSubmit={(values) => Promise.resolve(onSubmit?.(values)).then(close)}>
         <h2>{title}</h2>
         {children}

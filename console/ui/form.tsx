@@ -1,16 +1,22 @@
-import type { ComponentChildren, VNode } from "preact";
+import { type ComponentChildren, createContext, type VNode } from "preact";
+import { useContext, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Action } from "../api/resource.js";
+import { type Control, checkControls, FieldError, faultsIn } from "./faults.js";
+import { Edits, useLeavingWarning } from "./unsaved.js";
 
 /** A form's fields by name. One that was left empty is undefined. */
 export interface Values {
   text(name: string): string | undefined;
   number(name: string): number | undefined;
-  /** `label` names the field in the error. */
-  json(name: string, label: string): unknown;
+  /** `label` names a control that has no `Field` in the error. */
+  json(name: string, label?: string): unknown;
+  /** The members of `all` whose field was edited. To save only those leaves alone what others have changed meanwhile. */
+  edited<All extends object>(all: All): Partial<All>;
 }
 
-function valuesOf(form: HTMLFormElement): Values {
+function valuesOf(form: HTMLFormElement, edits: Edits): Values {
   const fields = new FormData(form);
+  const edited = new Set(edits.controls().map(({ name }) => name));
   const text = (name: string): string | undefined => fields.get(name)?.toString().trim() || undefined;
   return {
     text,
@@ -20,78 +26,148 @@ function valuesOf(form: HTMLFormElement): Values {
       try {
         return source === undefined ? undefined : JSON.parse(source);
       } catch (error) {
-        throw new Error(`${label} is not valid JSON: ${(error as Error).message}`);
+        throw new FieldError(name, `This is not valid JSON: ${(error as Error).message}`, label);
       }
     },
+    edited: <All,>(all: All) =>
+      Object.fromEntries(Object.entries(all as object).filter(([name]) => edited.has(name))) as Partial<All>,
   };
 }
 
-/** The browser takes spaces for a value, but trimmed they are none. */
-function isFilledIn(form: HTMLFormElement): boolean {
-  for (const field of form.querySelectorAll<HTMLInputElement | HTMLTextAreaElement>(":is(input, textarea):required")) {
-    if (!field.value.trim()) field.value = "";
-  }
-  return form.reportValidity();
-}
+const NO_FAULTS: ReadonlyMap<Control, string> = new Map();
+const FaultsContext = createContext(NO_FAULTS);
 
 interface FormProps {
   class?: string;
   action: Action;
+  /** A refusal that names a control is shown in its `Field`. Any other becomes the action's error. */
   onSubmit(values: Values): Promise<unknown>;
+  /** It may be left with no warning, as what is typed is kept elsewhere or not worth keeping. */
+  disposable?: boolean;
+  /** Who is editing what. With this, what was typed outlasts a sign-in that ends. */
+  draft?: string;
   children: ComponentChildren;
 }
 
-/** Its fields keep what was typed, so a refusal loses nothing. */
-export function Form({ class: className = "", action, onSubmit, children }: FormProps): VNode {
+/** Its fields keep what was typed, so a refusal loses nothing. Name each control as the API names its value. */
+export function Form({ class: className = "", action, onSubmit, disposable, draft, children }: FormProps): VNode {
+  const element = useRef<HTMLFormElement>(null);
+  const [edits] = useState(() => new Edits());
+  const [faults, setFaults] = useState(NO_FAULTS);
+  const warning = useLeavingWarning(element, disposable ? undefined : edits, draft);
+
+  function show(found: ReadonlyMap<Control, string>): void {
+    setFaults(found);
+    [...found.keys()][0]?.focus();
+  }
+
+  async function submit(form: HTMLFormElement): Promise<void> {
+    const invalid = checkControls(form);
+    show(invalid?.beside ?? NO_FAULTS);
+    if (invalid) return;
+    try {
+      await onSubmit(valuesOf(form, edits));
+      edits.forget();
+    } catch (error) {
+      const { beside, rest } = faultsIn(form, error as Error);
+      show(beside);
+      if (rest) throw rest;
+    }
+  }
+
   return (
     <form
+      ref={element}
       class={`stack ${className}`}
+      noValidate
+      onInput={(event) => {
+        edits.note(event);
+        if (faults.size > 0) setFaults(new Map([...faults].filter(([control]) => control !== event.target)));
+      }}
       onSubmit={(event) => {
         event.preventDefault();
-        if (!isFilledIn(event.currentTarget)) return;
-        const values = valuesOf(event.currentTarget);
-        action.run(() => onSubmit(values));
+        const form = event.currentTarget;
+        action.run(() => submit(form));
       }}
     >
-      {children}
+      <FaultsContext value={faults}>{children}</FaultsContext>
+      {warning}
     </form>
   );
 }
 
 export function Field({ label, hint, children }: { label: string; hint?: string; children: ComponentChildren }): VNode {
+  const element = useRef<HTMLDivElement>(null);
+  const id = useId();
+  const [control, fault] = [...useContext(FaultsContext)].find(([one]) => element.current?.contains(one)) ?? [];
+  useLayoutEffect(() => {
+    const marks = Object.entries({ "aria-invalid": "true", "aria-describedby": id });
+    for (const [name, value] of marks) control?.setAttribute(name, value);
+    return () => {
+      for (const [name] of marks) control?.removeAttribute(name);
+    };
+  }, [control]);
   return (
-    <div class="field">
+    <div ref={element} class="field">
       {/* biome-ignore lint/a11y/noLabelWithoutControl: the control is the child. */}
       <label>
         <span>{label}</span>
         {children}
       </label>
+      {fault && (
+        <small id={id} class="fault" role="alert">
+          {fault}
+        </small>
+      )}
       {hint && <small>{hint}</small>}
     </div>
   );
 }
 
-interface NumberProps {
+interface FieldProps {
   label: string;
   name: string;
   hint?: string;
+}
+
+interface NumberProps extends FieldProps {
   value: number | null | undefined;
   /** What holds while it is left empty. */
   unset?: string;
   fractional?: boolean;
+  min?: number;
 }
 
-export function NumberField({ label, name, hint, value, unset = "Default", fractional }: NumberProps): VNode {
+export function NumberField({ label, name, hint, value, unset = "Default", fractional, min = 0 }: NumberProps): VNode {
   return (
     <Field label={label} hint={hint}>
       <input
         name={name}
         type="number"
-        min="0"
+        min={min}
         step={fractional ? "any" : 1}
         placeholder={unset}
         defaultValue={value?.toString()}
       />
+    </Field>
+  );
+}
+
+interface ChoiceFieldProps extends FieldProps, Pick<ChoiceProps<string>, "value" | "options"> {
+  onChange?(value: string): void;
+}
+
+/** `value` is what it begins with. */
+export function ChoiceField({ label, name, hint, value, options, onChange }: ChoiceFieldProps): VNode {
+  return (
+    <Field label={label} hint={hint}>
+      <select name={name} data-initial={value} onChange={({ currentTarget }) => onChange?.(currentTarget.value)}>
+        {options.map(([option, text]) => (
+          <option key={option} value={option} selected={option === value}>
+            {text}
+          </option>
+        ))}
+      </select>
     </Field>
   );
 }

@@ -34,6 +34,17 @@ function unknownKey(key: string, known: readonly string[]): string {
   return `Unknown key. The nearest is "${name}", of: ${known.join(", ")}`;
 }
 
+const UNITS: Record<string, string> = { string: "character", array: "item" };
+
+function outOfBounds(issue: z.core.$ZodRawIssue<z.core.$ZodIssueTooSmall | z.core.$ZodIssueTooBig>): string {
+  const [bound, words] =
+    issue.code === "too_small"
+      ? [issue.minimum, issue.inclusive ? "at least" : "more than"]
+      : [issue.maximum, issue.inclusive ? "at most" : "less than"];
+  const unit = UNITS[issue.origin];
+  return `Expected ${issue.exact ? "exactly" : words} ${bound}${unit ? ` ${unit}${bound === 1 ? "" : "s"}` : ""}`;
+}
+
 /** In place of zod's wording. It never repeats a value, which may be a credential. */
 export const wording: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === "unrecognized_keys") {
@@ -43,6 +54,8 @@ export const wording: z.core.$ZodErrorMap = (issue) => {
       .map((key) => unknownKey(key, known))
       .join("\n");
   }
+  if (issue.code === "too_small" || issue.code === "too_big") return outOfBounds(issue);
+  if (issue.code === "invalid_format" && issue.format === "url") return "Expected a URL such as https://example.com";
   if (issue.code === "invalid_key") return issue.issues[0]?.message;
   if (issue.code === "invalid_value") return `Expected one of: ${issue.values.join(", ")}`;
   if (issue.code === "invalid_union" && Array.isArray(issue.options)) {

@@ -106,7 +106,7 @@ test("an agent's form sets and clears its output schema, questions, queue and pr
   await box("Provider options").fill('{ "openai": { "reasoningEffort": "low" } }');
   await box("Output schema").fill("{ type: object }");
   await button("Create agent").click();
-  await textOf(alert).toContain("The output schema is not valid JSON");
+  await textOf(alert).toContain("This is not valid JSON");
   await box("Output schema").fill('{ "type": "object" }');
   await button("Create agent").click();
   await link("Edit").click();

@@ -54,7 +54,9 @@ export function withBrowser() {
     // Every test also holds the page to these: no script error, no alert, no breach of its policy, nothing from outside.
     const faults: string[] = [];
     page.on("pageerror", (error) => faults.push(error.message));
-    page.on("dialog", (dialog) => faults.push(`alert: ${dialog.message()}`));
+    page.on("dialog", (dialog) =>
+      dialog.type() === "beforeunload" ? dialog.accept() : faults.push(`alert: ${dialog.message()}`),
+    );
     page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
     const isOutside = (to: string) => /^http/.test(to) && !to.startsWith(url) && !to.startsWith(elsewhere);
     context.on("request", (request) => isOutside(request.url()) && faults.push(request.url()));
@@ -79,6 +81,11 @@ export function withBrowser() {
       region: (name: string) => page.getByRole("region", { name, exact: true }),
       field: (name: string) => page.getByLabel(name, { exact: true }),
       dialog: page.getByRole("dialog"),
+      /** What is said beside the field with this label. */
+      fault: (name: string) =>
+        page
+          .locator(".field", { has: page.getByText(name, { exact: true }) })
+          .getByRole("alert"),
       alert: page.getByRole("alert"),
       head: page.locator(".page-head"),
       rows: page.locator("tbody tr"),

@@ -71,12 +71,12 @@ test("a key gets roles and an expiry, is rotated, and has its overlap ended", as
 
 test("a name of only spaces is asked for again, as an empty one is", async () => {
   const { url } = await startShop();
-  const { page, button, field, alert } = await open(url, "/console/keys");
+  const { page, button, field, fault } = await open(url, "/console/keys");
   await button("New key").click();
   await field("Name").fill("  ");
   await button("Create key").click();
-  await expect.poll(() => page.locator("input:focus:invalid").count()).toBe(1);
-  expect(await alert.count()).toBe(0);
+  await textOf(fault("Name")).toBe("Fill this in.");
+  expect(await page.locator("input:focus[aria-invalid]").count()).toBe(1);
 });
 
 test("the first key of an open server is an admin's, and does not lock its maker out", async () => {

@@ -46,7 +46,7 @@ test("a key that is revoked meanwhile is signed out, and told why", async () => 
   const { alert, field } = await open(url, "/console/tasks", { key });
   await json("DELETE", `/keys/${id}`);
   await field("Key").waitFor();
-  await textOf(alert).toBe("The server no longer takes that key.");
+  await textOf(alert).toMatch(/^You have been signed out.*revoked/);
 });
 
 test("on a new server every view says what to do next, and links, Back and the keyboard move between them", async () => {
