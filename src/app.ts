@@ -10,6 +10,7 @@ import { forBothVersions } from "./agents/cards/card.js";
 import { Cards } from "./agents/cards/cards.js";
 import { forRouta, routaAgent, sessionRegistries } from "./agents/cards/routa-card.js";
 import { contextLock } from "./agents/context-lock.js";
+import { DELETION_JOB, deletionJob } from "./agents/deleted-agents.js";
 import { Dispatcher } from "./agents/dispatcher.js";
 import { handlerFinder, type ModelSource } from "./agents/handler.js";
 import { Registry } from "./agents/registry.js";
@@ -244,6 +245,15 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     ...standIns.engine,
   });
   const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
+  registry.onDelete((tx, id) => jobs.queue(tx, { kind: DELETION_JOB, id }));
+  jobs.define(
+    DELETION_JOB,
+    deletionJob({
+      db,
+      find: (id) => registry.refresh().then(() => registry.deleted(id)),
+      cancel: (id, why) => engine.cancel(undefined, id, why),
+    }),
+  );
   const isRevoked = (owner: string): boolean => [owner, sponsorOf(owner)].some((id) => access.keys.find(id)?.revokedAt);
   const retry = retrying({ engine, registry, hooks, isRevoked });
   const optional: Pick<Host, "push" | "approve" | "suspend"> = {

@@ -254,7 +254,8 @@ export class Keys {
       );
       const details = { name, admin, agent: agent ?? undefined, ...rest };
       if (inserted === 1) return record?.(tx, { action: "key.create", target: id, details });
-      throw new A2AError("CONFLICT", `A key named "${name}" exists already. Revoke it, or choose another name.`);
+      const description = `A key named "${name}" exists already. Revoke it, or choose another name. For a new secret, rotate it.`;
+      throw new A2AError("CONFLICT", description, { violations: [{ field: "name", description }] });
     });
     return { id, name, key };
   }

@@ -28,7 +28,7 @@ export class Owners {
   readonly #issuers: ReadonlyMap<string, string>;
 
   constructor(
-    private readonly keys: Keys,
+    readonly keys: Keys,
     issuers: readonly NamedIssuer[],
   ) {
     this.#issuers = new Map(issuers.map(({ name, issuer }) => [issuerId(issuer), name]));

@@ -50,6 +50,10 @@ export interface Agent {
   serverOnly?: boolean;
   /** What its tasks may call whatever their caller's rights. Without `skill`, the message must name none. */
   grants?: readonly { agent: string; skill?: string }[];
+  /** The ids of the agents that are its tools. */
+  calls?: readonly string[];
+  /** Only in what is kept of an agent that has been deleted. */
+  deletedAt?: number;
   /** Runs one message at a time in a context, and refuses another. */
   exclusiveContexts?: boolean;
   /** A lower limit on a message's text, by its name in `limits`. */

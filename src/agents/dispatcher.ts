@@ -22,6 +22,7 @@ import type {
 } from "../protocol/types.js";
 import { type Agent, servedAt } from "./agent.js";
 import type { Call, TaskHook } from "./call.js";
+import { wasDeleted } from "./deleted-agents.js";
 import { replyWithinOf } from "./handler.js";
 import { askingTask, inContext, withDataFromText } from "./implied.js";
 import { checkDepth, checkInput, checkLimits, chooseSkill, namedSkill, noSkill } from "./input.js";
@@ -252,21 +253,23 @@ export class Dispatcher {
 
   async #find(id: string, caller: Caller): Promise<Agent> {
     if (!this.registry.callable(id)) await this.registry.refresh();
-    const agent = this.registry.callable(id) ?? (await this.#underReview(id, caller));
+    const agent = this.registry.callable(id) ?? (await this.#openToOwners(id, caller));
     if (!agent) throw noAgent(id);
     return agent;
   }
 
-  /** An agent that is pending again stays open to those who have tasks there, but starts no new one. */
-  async #underReview(id: string, caller: Caller): Promise<Agent | undefined> {
+  /** An agent that is pending again, or deleted, stays open to those who have tasks there, but starts no new one. */
+  async #openToOwners(id: string, caller: Caller): Promise<Agent | undefined> {
     const found = this.registry.find(id);
-    if (!found?.enabled || found.review !== "pending") return undefined;
+    const agent = found?.enabled && found.review === "pending" ? found.agent : this.registry.deleted(id);
+    if (!agent) return undefined;
     const { totalSize } = await this.engine.tasks.list({ agent: id, owner: caller.id }, { pageSize: 1 });
-    return totalSize > 0 ? found.agent : undefined;
+    return totalSize > 0 ? agent : undefined;
   }
 
   async #admit(call: Call, given: SendMessageRequest, named: TaskRow | undefined): Promise<Submission> {
     const { agent, caller, idempotencyKey, answerer = caller } = call;
+    if (agent.deletedAt !== undefined) throw wasDeleted(agent);
     let request = inContext(given, call.contextId);
     checkLimits(call, request, this.limits);
     const keyDigest = idempotencyKey === undefined ? undefined : digestOf([agent.id, caller.id, idempotencyKey]);

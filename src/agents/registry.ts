@@ -2,6 +2,7 @@ import type { Database, Recorder, Sql, Transaction } from "../db/database.js";
 import type { Revision } from "../db/revision.js";
 import { A2AError } from "../protocol/errors.js";
 import type { Agent } from "./agent.js";
+import { type DeletedAgent, DeletedAgents, rememberDeleted, wasDeleted } from "./deleted-agents.js";
 
 export type Review = "pending" | "approved" | "suspended";
 
@@ -43,11 +44,6 @@ export async function saveAgentRecord(
   );
 }
 
-export async function deleteAgentRecord(tx: Transaction, id: string): Promise<void> {
-  await tx.run("DELETE FROM agents WHERE id = ?", [id]);
-  await tx.run("DELETE FROM agent_switches WHERE id = ?", [id]);
-}
-
 export async function listAgentSwitches(sql: Sql): Promise<Map<string, AgentSwitch>> {
   const rows = await sql.all<{ id: string; enabled: number; review: Review }>("SELECT * FROM agent_switches");
   return new Map(rows.map(({ id, enabled, review }) => [id, { enabled: enabled === 1, review }]));
@@ -71,7 +67,7 @@ export interface RegisteredAgent extends AgentSwitch {
 export type AgentBuilder = (record: AgentRecord) => Agent;
 /** Told of a stored record that gives no agent, at each load. */
 type OnUnusable = (id: string, error: Error) => void;
-type SuspensionEffect = (tx: Transaction, id: string) => Promise<void>;
+type AgentEffect = (tx: Transaction, id: string) => Promise<void>;
 
 const ON: AgentSwitch = { enabled: true, review: "approved" };
 
@@ -83,7 +79,9 @@ export class Registry {
   readonly #kinds = new Map<string, AgentBuilder>();
   readonly #configured = new Map<string, Agent>();
   readonly #internal = new Map<string, Agent>();
-  readonly #suspensionEffects: SuspensionEffect[] = [];
+  readonly #deleted = new DeletedAgents();
+  readonly #suspensionEffects: AgentEffect[] = [];
+  readonly #deletionEffects: AgentEffect[] = [];
   #stored = new Map<string, { agent: Agent; record: AgentRecord }>();
   #switches = new Map<string, AgentSwitch>();
 
@@ -120,6 +118,19 @@ export class Registry {
     return this.#internal.get(id);
   }
 
+  deleted(id: string): DeletedAgent | undefined {
+    return this.runnable(id) ? undefined : this.#deleted.byId.get(id);
+  }
+
+  listDeleted(): DeletedAgent[] {
+    return [...this.#deleted.byId.keys()].flatMap((id) => this.deleted(id) ?? []);
+  }
+
+  /** Also of an agent that has been deleted. Gives the id itself where there is no better name. */
+  nameOf(id: string): string {
+    return (this.runnable(id) ?? this.deleted(id))?.name ?? id;
+  }
+
   /** The owner that deployed it through the API. Who merely listed an agent did not. */
   deployedBy(id: string): string | undefined {
     const record = this.#stored.get(id)?.record;
@@ -128,8 +139,9 @@ export class Registry {
 
   require(id: string): RegisteredAgent {
     const found = this.find(id);
-    if (!found) throw new A2AError("NOT_FOUND", `There is no agent "${id}".`);
-    return found;
+    if (found) return found;
+    const deleted = this.deleted(id);
+    throw deleted ? wasDeleted(deleted) : new A2AError("NOT_FOUND", `There is no agent "${id}".`);
   }
 
   list(): RegisteredAgent[] {
@@ -172,14 +184,30 @@ export class Registry {
   }
 
   /** `effect` commits with each suspension of an agent. */
-  onSuspend(effect: SuspensionEffect): void {
+  onSuspend(effect: AgentEffect): void {
     this.#suspensionEffects.push(effect);
+  }
+
+  /** For a transaction of `Revision.change`. Any key may submit listings, so one that nothing can refer to is forgotten. */
+  async deleteIn(tx: Transaction, { agent, record, review }: RegisteredAgent): Promise<void> {
+    const { id } = agent;
+    await tx.run("DELETE FROM agents WHERE id = ?", [id]);
+    await tx.run("DELETE FROM agent_switches WHERE id = ?", [id]);
+    if (review === "pending" && !(await tx.get("SELECT agent FROM task_counts WHERE agent = ? LIMIT 1", [id]))) return;
+    await rememberDeleted(tx, agent, record?.owner, this.#db.clock.now());
+    for (const effect of this.#deletionEffects) await effect(tx, id);
+  }
+
+  /** `effect` commits with each deletion of an agent that may have tasks. */
+  onDelete(effect: AgentEffect): void {
+    this.#deletionEffects.push(effect);
   }
 
   async #load(): Promise<void> {
     // Records first: a listing that changes in between is then seen as pending, never as approved.
     const records = (await this.#db.all<AgentRecord<string>>("SELECT * FROM agents ORDER BY created, id")).map(parse);
     const switches = await listAgentSwitches(this.#db);
+    await this.#deleted.load(this.#db);
     const stored = new Map<string, { agent: Agent; record: AgentRecord }>();
     for (const record of records) {
       const known = this.#stored.get(record.id);

@@ -9,6 +9,7 @@ import { callerOf } from "../protocol/log.js";
 import type { Caller } from "../protocol/types.js";
 import type { Agent } from "./agent.js";
 import type { Call, TaskHook } from "./call.js";
+import { wasDeleted } from "./deleted-agents.js";
 import { noAgent, stored } from "./dispatcher.js";
 import type { Registry } from "./registry.js";
 import { mayCall, mayUseSkill } from "./rights.js";
@@ -41,7 +42,8 @@ function checkOwner({ registry }: Needs, row: TaskRow, caller: Caller): void {
 function admission({ registry, hooks }: Needs, owner: Caller | undefined): RetryRequest["admit"] {
   return async ({ id: taskId, agent: agentId, skill, context: contextId }, { origin, message, retry }) => {
     const agent = registry.internal(agentId) ?? registry.callable(agentId);
-    if (!agent) throw noAgent(agentId);
+    const deleted = registry.deleted(agentId);
+    if (!agent) throw deleted ? wasDeleted(deleted) : noAgent(agentId);
     const caller = callerOf(origin);
     // A child that the owner could never have called had the grant of its parent's agent.
     if (owner && mayStart(caller, agent, skill) && !mayStart(owner, agent, skill)) {

@@ -30,17 +30,14 @@ function addMovement(credits: Command, name: "grant" | "withdraw", description: 
   const command = storeCommand(credits, `${name} <account> <amount>`, description);
   addFlag(command, new Option("--note <text>", "shown on the account's statement"), "ERRAND_NOTE")
     .option("--reference <id>", "such as an invoice number; a repeat with the same one moves nothing")
-    .action(async (account: string, amount: string, flags: MoveFlags) => {
+    .action(async (typed: string, amount: string, flags: MoveFlags) => {
       const movement = { amount, note: flags.note, reference: flags.reference };
-      await changeStore(flags, async ({ access, billing }, record) => {
+      await changeStore(flags, async ({ billing }, record) => {
         const ledger = await billing.ledger();
-        const balance = await ledger[name](await ledger.accountNamed(account), movement, record);
-        printBalance(flags, balance);
-        // No error, since an account may be funded before its key is made, or be charged through `userId`.
-        const key = access.keys.list().find((key) => key.name === account);
-        if (name === "withdraw" || balance.name || ["env", "local"].includes(account) || key?.madeBy === null) return;
-        const slip = key ? `The account of the key "${account}" is ${key.id}` : `No key is named "${account}"`;
-        remark(`${slip}. If that is a slip, withdraw the amount.`);
+        const account = await ledger.accountNamed(typed);
+        const warning = name === "grant" && (await ledger.whyUnclaimed(account));
+        printBalance(flags, await ledger[name](account, movement, record));
+        if (warning) remark(`warning: ${warning} If this was a slip, withdraw the amount.`);
       });
     });
 }

@@ -18,6 +18,7 @@ import { oauth } from "./migrations/016-oauth.js";
 import { inbox } from "./migrations/017-inbox.js";
 import { chatExchanges } from "./migrations/018-chat-exchanges.js";
 import { listingReviews } from "./migrations/019-listing-reviews.js";
+import { deletedAgents } from "./migrations/020-deleted-agents.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -43,6 +44,7 @@ const MIGRATIONS: readonly Migration[] = [
   inbox,
   chatExchanges,
   listingReviews,
+  deletedAgents,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -1,4 +1,5 @@
 import type { Call } from "../agents/call.js";
+import { wasDeleted } from "../agents/deleted-agents.js";
 import { forbidden, scopeOf } from "../agents/dispatcher.js";
 import { mayCall } from "../agents/rights.js";
 import type { EventStream } from "../engine/types.js";
@@ -88,6 +89,7 @@ function extendedCard(
   if (access.open) throw new A2AError("UNSUPPORTED_OPERATION", "This server has no key yet, and so no extended card.");
   // Such a key may reach the host's own agent for its directory, but not for its hidden skills.
   if (!mayCall(caller, agent)) throw forbidden(caller, agent);
+  if (agent.deletedAt !== undefined) throw wasDeleted(agent);
   return cards.signed(agent, baseUrl, { version, extended: true, viewer: caller }).then(({ card }) => card);
 }
 

@@ -55,9 +55,12 @@ function messagesHook(log: AuditLog): TaskHook {
 }
 
 /** Who changed, approved or read what. An erasure leaves its records, which would otherwise be a way to hide them. */
-export function auditFeature({ config, db, jobs, log }: Base<typeof auditFields>, owners: Owners): AuditFeature {
+export function auditFeature(
+  { config, db, jobs, log, registry }: Base<typeof auditFields>,
+  owners: Owners,
+): AuditFeature {
   const auditLog = new AuditLog(db, log);
-  const search = async (): Promise<AuditSearch> => new (await import("./search.js")).AuditSearch(db, owners);
+  const search = async (): Promise<AuditSearch> => new (await import("./search.js")).AuditSearch(db, owners, registry);
   return {
     log: auditLog,
     search,

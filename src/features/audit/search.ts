@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import type { Owners } from "../../access/owners.js";
+import type { Registry } from "../../agents/registry.js";
 import type { Sql } from "../../db/database.js";
 import { ACTIONS, type Actor, type AuditPage, type AuditRecord, kindOf } from "../../protocol/audit.js";
 import { isError } from "../../protocol/errors.js";
@@ -13,6 +14,7 @@ import type { Api } from "../../server/context.js";
 import { asColumn } from "./log.js";
 
 const KINDS = [...new Set(ACTIONS.map(kindOf))];
+const OF_AGENTS = ["agent", "deployment", "listing"];
 const actionsOf = (typed: string): string[] => ACTIONS.filter((action) => [action, kindOf(action)].includes(typed));
 
 const auditQuery = z
@@ -89,6 +91,7 @@ export class AuditSearch {
   constructor(
     private readonly db: Sql,
     private readonly owners: Owners,
+    private readonly registry: Registry,
   ) {}
 
   /** The newest first. It follows one index for each value of the narrowest filter, so no page sorts the log. */
@@ -128,23 +131,27 @@ export class AuditSearch {
     ].filter((filter) => filter.length > 0);
   }
 
-  /** The text itself, and the owners that have had it as their name. */
+  /** The text itself, and the owners and agents that have had it as their name. */
   async #idsOf(typed: string): Promise<string[]> {
     const ids = await this.owners
       .idsOf(typed)
       .catch((error) => (isError(error, "NOT_FOUND") ? [] : Promise.reject(error)));
-    return [...new Set([typed, ...ids])];
+    const agents = [...this.registry.list().map(({ agent }) => agent), ...this.registry.listDeleted()];
+    return [...new Set([typed, ...ids, ...agents.flatMap(({ id, name }) => (name === typed ? id : []))])];
   }
 
   #show(row: Row): AuditRecord {
     const { credential, via, address, action } = row;
-    const withName = (id: string | null): AuditRecord["target"] => (id ? { id, name: this.owners.nameOf(id) } : null);
+    const withName = (id: string | null, names: Pick<Owners, "nameOf"> = this.owners): AuditRecord["target"] =>
+      id ? { id, name: names.nameOf(id) } : null;
+    // In errand.yaml an agent's id is the operator's own word for it.
+    const isMadeAgent = OF_AGENTS.includes(kindOf(action)) && row.owner !== null;
     return {
       id: row.id,
       time: isoTime(row.time),
       actor: { id: row.actor, name: row.actor_name, credential, via, address },
       action,
-      target: withName(row.target),
+      target: withName(row.target, isMadeAgent ? this.registry : this.owners),
       owner: withName(row.owner),
       details: JSON.parse(row.details),
     };

@@ -72,7 +72,7 @@ function reserve(syntax: SqlSyntax, platformShare: number, terms: Omit<Reservati
     const [{ available: left }] = (await postTransfer(tx, syntax, transfer)) as [Posting];
     if (left < 0) {
       const metadata = { account, price: toDecimal(price), available: toDecimal(left + price) };
-      const message = `A call costs ${metadata.price} credits, and the account "${account}" has ${metadata.available}.`;
+      const message = `A call costs ${metadata.price} ${price === MILLION ? "credit" : "credits"}, and the account "${account}" has ${metadata.available}.`;
       throw new A2AError("PAYMENT_REQUIRED", `${message} Ask the operator for more.`, { metadata });
     }
     const row: Reservation = { ...terms, fee, paid: 0 };

@@ -18,6 +18,7 @@ import {
 } from "./accounts.js";
 import { amount, MILLION, toDecimal, toMillionths } from "./amount.js";
 import type { Audit, Balance, LedgerEntry } from "./shapes.js";
+import { whyUnclaimed } from "./unclaimed.js";
 
 type AuditRow = Omit<Audit, "ok" | "sum"> & { sum: number };
 
@@ -88,6 +89,12 @@ export class Ledger {
   async accountNamed(typed: string): Promise<string> {
     if (!typed.includes(":")) return typed;
     return this.owners.idOf(typed).catch((error) => (isError(error, "NOT_FOUND") ? typed : Promise.reject(error)));
+  }
+
+  /** Why a grant to this account would reach no one, if it seems so. Ask before the grant. */
+  async whyUnclaimed(account: string): Promise<string | undefined> {
+    checkCallerAccount(account);
+    return whyUnclaimed(this.db, this.owners, account);
   }
 
   async grant(account: string, given: Movement, record: Recorder | undefined): Promise<Balance> {
@@ -171,7 +178,8 @@ export class Ledger {
       const balances = await postTransfer(tx, this.db.syntax, { id, kind, note, postings });
       const [after, source] = balances as [Posting, Posting];
       if (after.available < 0) {
-        throw invalidField("amount", `The account "${account}" has only ${toDecimal(after.available - change)}`);
+        const { name = account } = this.#show(after);
+        throw invalidField("amount", `The account "${name}" has only ${toDecimal(after.available - change)}`);
       }
       if (other !== GRANTS && source.available < 0) {
         const metadata = { account: other, available: toDecimal(source.available + change) };

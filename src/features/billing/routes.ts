@@ -9,12 +9,15 @@ import type { Api } from "../../server/context.js";
 import type { Earnings } from "./earnings.js";
 import { type Ledger, movement } from "./ledger.js";
 import type { Payments } from "./payments.js";
-import { audit, balance, earnings, entry, payment } from "./shapes.js";
+import { audit, balance, earnings, entry, granted, payment } from "./shapes.js";
 
 const described = describedUnder("credits");
 const forAnyKey = describedUnder("credits", { anyKey: true });
 const params = z.object({
   account: z.string().describe("A key's name, an owner such as shop:ada, or an account such as platform:fees"),
+});
+const grant = movement.extend({
+  onlyIfClaimed: z.boolean().optional().describe("Refuse what would otherwise be granted with a warning"),
 });
 const byId = z.object({ pageSize, pageToken: z.coerce.number().int().positive().optional() });
 const nextPageToken = z.string().describe("Empty on the last page");
@@ -77,8 +80,15 @@ export function creditRoutes(app: Api, access: Access, ledger: Ledger, payments:
 
   app.post(
     "/credits/accounts/:account/grants",
-    described("Add credits to an account", { params, body: movement }, balance),
-    async ({ params, body, record }) => ledger.grant(await ledger.accountNamed(params.account), body, record),
+    described("Add credits to an account", { params, body: grant }, granted),
+    async ({ params, body: { onlyIfClaimed, ...given }, record }) => {
+      const account = await ledger.accountNamed(params.account);
+      const warning = await ledger.whyUnclaimed(account);
+      if (warning && onlyIfClaimed) {
+        throw new A2AError("NOT_FOUND", warning, { violations: [{ field: "account", description: warning }] });
+      }
+      return { ...(await ledger.grant(account, given, record)), warning };
+    },
   );
 
   app.post(

@@ -9,6 +9,10 @@ export const balance = z.object({
   reserved: z.string(),
 });
 
+export const granted = balance.extend({
+  warning: z.string().optional().describe("Why the credits may have reached no one, with any near match"),
+});
+
 export const entry = z.object({
   id: z.number(),
   time: z.iso.datetime(),

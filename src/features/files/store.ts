@@ -102,7 +102,7 @@ export class FileStore {
     );
     const hidden = new Set(tasks.map(({ file }) => file));
     for (const { file, agent, skill } of tasks) {
-      if (!isClosedTo(caller, registry.runnable(agent), skill)) hidden.delete(file);
+      if (!isClosedTo(caller, registry.runnable(agent) ?? registry.deleted(agent), skill)) hidden.delete(file);
     }
     return files.filter(({ id }) => !hidden.has(id));
   }

@@ -20,10 +20,10 @@ export async function compileSchema(schema: Record<string, unknown>): Promise<Sc
 
 /** Throws if the agent is known not to have the skill. A remote one may have gained it since its card was read. */
 export function checkSkill(registry: Registry, agentId: string, skill: string | undefined): void {
-  const { kind, skills } = registry.find(agentId)?.agent ?? {};
+  const { agent: { kind, name, skills } = {}, record } = registry.find(agentId) ?? {};
   if (skill === undefined || !skills || kind === "remote" || skills.has(skill)) return;
   throw new Error(
-    `The agent "${agentId}" has no skill "${skill}". It has: ${[...skills.keys()].join(", ") || "none"}.`,
+    `The agent "${record ? name : agentId}" has no skill "${skill}". It has: ${[...skills.keys()].join(", ") || "none"}.`,
   );
 }
 

@@ -122,6 +122,7 @@ export const deploymentView = z.object({
     })
     .describe("As it was sent, with ******** for each header's value and each URL's query"),
   channels: z.array(z.object({ type: z.literal("a2a"), detail: z.object({ url: z.string(), cardUrl: z.string() }) })),
+  has_webhook_secret: z.boolean(),
 });
 
 export const syncedDeployment = deploymentView.extend({

@@ -1,13 +1,13 @@
-// The deployments API: its routes, what they store, and the masking of credentials.
+// The deployments API: its routes, and what they store.
 
 import { randomBytes, randomUUID } from "node:crypto";
 import type { FastifyInstance } from "fastify";
 import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
 import { agentUrl, cardUrl } from "../../agents/agent.js";
+import { type DeletedAgent, wasDeleted } from "../../agents/deleted-agents.js";
 import {
   type AgentRecord,
-  deleteAgentRecord,
   findAgentRecord,
   type RegisteredAgent,
   type Registry,
@@ -20,13 +20,12 @@ import type { Vault } from "../../db/vault.js";
 import type { Outbound } from "../../outbound/outbound.js";
 import { A2AError, invalidField } from "../../protocol/errors.js";
 import type { Caller } from "../../protocol/types.js";
-import { MASK } from "../../redactor.js";
 import { deployerOf } from "../../server/api-scope.js";
 import type { ServerContext } from "../../server/context.js";
 import { baseUrlOf } from "../../server/http-call.js";
 import { NO_PROVIDER, type Targets } from "../models/targets.js";
 import { checkSkill, compileSchema } from "./checks.js";
-import { ASK_USER, type McpSettings } from "./config.js";
+import { ASK_USER } from "./config.js";
 import {
   type Deployment,
   type DeploymentRequest,
@@ -35,79 +34,8 @@ import {
   syncedDeployment,
 } from "./deployment.js";
 import { settingsOf } from "./deployment-settings.js";
+import { endpointsOf, masked, unmasked } from "./masks.js";
 import { warningsOn } from "./warnings.js";
-
-/** An address that a deployment calls. Its query and its headers count as credentials. */
-interface Endpoint {
-  url: string;
-  headers?: Record<string, string> | undefined;
-  oauth?: McpSettings["oauth"];
-}
-
-interface RequestEndpoint extends Endpoint {
-  /** Tells it from the others, across versions of the deployment. */
-  key: string;
-  /** Where it is in the request, and the name of its URL there. */
-  path: string;
-  field: string;
-}
-
-const withoutQuery = (url: string): string => url.replace(/\?.*/s, "");
-
-function mapEndpoints(deployment: Deployment, change: (endpoint: RequestEndpoint) => Endpoint): Deployment {
-  const tools = deployment.tools.map((tool, index) => {
-    if (tool.executionType !== "webhook") return tool;
-    const endpoint = { key: `tool ${tool.name}`, path: `tools.${index}`, field: "webhookUrl" };
-    const { url, headers } = change({ ...endpoint, url: tool.webhookUrl, headers: tool.headers });
-    return { ...tool, webhookUrl: url, headers };
-  });
-  const servers = deployment.mcp_connections.map((server, index) => {
-    const endpoint = { key: `mcp ${server.name}`, path: `mcp_connections.${index}`, field: "endpoint" };
-    const { url, headers, oauth } = change({ ...server, ...endpoint, url: server.endpoint });
-    return { ...server, endpoint: url, headers, oauth };
-  });
-  return { ...deployment, tools, mcp_connections: servers };
-}
-
-function endpointsOf(deployment: Deployment): RequestEndpoint[] {
-  const endpoints: RequestEndpoint[] = [];
-  mapEndpoints(deployment, (endpoint) => {
-    endpoints.push(endpoint);
-    return endpoint;
-  });
-  return endpoints;
-}
-
-/** The deployment as it may be shown. */
-export function masked({ webhook_secret: _, ...deployment }: Deployment): Deployment {
-  return mapEndpoints(deployment, ({ url, headers, oauth }) => ({
-    url: url.includes("?") ? `${withoutQuery(url)}?${MASK}` : url,
-    headers: headers && Object.fromEntries(Object.keys(headers).map((name) => [name, MASK])),
-    oauth: oauth?.clientSecret ? { ...oauth, clientSecret: MASK } : oauth,
-  }));
-}
-
-/** Puts the stored credentials in the place of masks, but only for the same address: another might be a thief's. */
-function unmasked(deployment: Deployment, stored: Deployment | undefined): Deployment {
-  const earlier = stored ? endpointsOf(stored) : [];
-  return mapEndpoints(deployment, ({ key, path, field, url, headers, oauth }) => {
-    const before = earlier.find((endpoint) => endpoint.key === key && withoutQuery(endpoint.url) === withoutQuery(url));
-    const keep = (value: string | undefined, where: string): string => {
-      if (typeof value === "string") return value;
-      throw invalidField(`${path}.${where}`, `${MASK} keeps a stored value, and none is stored for this name and URL`);
-    };
-    const entries = Object.entries(headers ?? {}).map(([name, value]) => [
-      name,
-      value === MASK ? keep(before?.headers?.[name], `headers.${name}`) : value,
-    ]);
-    const secret = before?.oauth?.issuer === oauth?.issuer ? before?.oauth?.clientSecret : undefined;
-    return {
-      oauth: oauth?.clientSecret === MASK ? { ...oauth, clientSecret: keep(secret, "oauth.clientSecret") } : oauth,
-      url: url.endsWith(`?${MASK}`) ? keep(before?.url, field) : url,
-      headers: headers && Object.fromEntries(entries),
-    };
-  });
-}
 
 /** Other kinds of agent have references too. Admins share theirs, and each key that deploys has its own. */
 const refOf = (externalRef: string, deployer: string | undefined): string =>
@@ -144,6 +72,7 @@ interface DeploymentView {
     updated_at: string;
   };
   channels: { type: "a2a"; detail: { url: string; cardUrl: string } }[];
+  has_webhook_secret: boolean;
 }
 
 interface SyncResult extends DeploymentView {
@@ -194,13 +123,18 @@ export class Deployments {
         await saveAgentRecord(tx, { id, kind: "llm", ref, owner: caller.id, definition: vault.seal(deployment) });
       }
       await setAgentSwitch(tx, id, { enabled: channels.length > 0 });
-      const details = { name: request.agent.name, created: !record, enabled: channels.length > 0 };
+      const replaced = stored?.webhook_secret && known !== stored.webhook_secret && { webhookSecretReplaced: true };
+      const details = { name: request.agent.name, created: !record, enabled: channels.length > 0, ...replaced };
       recorder(tx, { action: "deployment.save", target: id, owner: record?.owner ?? caller.id, details });
       return { id, made };
     });
     const warnings = [
       ...(targets.providers.length === 0 ? [NO_PROVIDER] : []),
       ...(channels.length === 0 ? ['The agent is off, because it has no channel "a2a".'] : []),
+      ...tools.flatMap((tool) => {
+        const deleted = tool.executionType === "agent" && this.#deleted(tool.agentId, deployer);
+        return deleted ? `${wasDeleted(deleted).message} The model is not offered the tool "${tool.name}".` : [];
+      }),
       ...warningsOn(settingsOf(given), targets),
     ];
     return { ...(await this.get(id, baseUrl)), webhook_secret: made, warnings };
@@ -217,16 +151,18 @@ export class Deployments {
     await registry.refresh();
     const found = registry.find(id);
     const view = found && this.#view(found, baseUrl, deployer);
-    if (!view) throw new A2AError("NOT_FOUND", `No deployment has the agent id "${id}".`);
-    return view;
+    if (view) return view;
+    const deleted = this.#deleted(id, deployer);
+    throw deleted ? wasDeleted(deleted) : new A2AError("NOT_FOUND", `No deployment has the agent id "${id}".`);
   }
 
   async delete(id: string, recorder: Recorder, deployer?: string): Promise<void> {
     const { name } = (await this.get(id, "", deployer)).deployment.agent;
-    const owner = this.services.registry.deployedBy(id);
-    await this.services.revision.change(async (tx) => {
-      await deleteAgentRecord(tx, id);
-      recorder(tx, { action: "deployment.delete", target: id, owner, details: { name } });
+    const { registry, revision } = this.services;
+    const found = registry.require(id);
+    await revision.change(async (tx) => {
+      await registry.deleteIn(tx, found);
+      recorder(tx, { action: "deployment.delete", target: id, owner: found.record?.owner, details: { name } });
     });
   }
 
@@ -246,6 +182,8 @@ export class Deployments {
       } else if (tool.executionType === "webhook") {
         const { inputSchema } = tool;
         if (inputSchema) await checking(`tools.${index}.inputSchema`, () => compileSchema(inputSchema));
+      } else if (this.#deleted(tool.agentId, deployer)) {
+        // It is warned of. To refuse it would hold up every other change to the agent.
       } else if (deployer && registry.deployedBy(tool.agentId) !== deployer) {
         // A tool has the rights of whoever calls the agent, and that may be an admin.
         throw invalidField(`tools.${index}.agentId`, `There is no agent "${tool.agentId}" that this key deployed`);
@@ -258,6 +196,11 @@ export class Deployments {
     );
   }
 
+  #deleted(id: string, deployer: string | undefined): DeletedAgent | undefined {
+    const deleted = this.services.registry.deleted(id);
+    return !deployer || deleted?.owner === deployer ? deleted : undefined;
+  }
+
   #open(record: AgentRecord): Deployment {
     return this.services.vault.open(record.definition as string);
   }
@@ -265,11 +208,13 @@ export class Deployments {
   #view({ record, enabled }: RegisteredAgent, baseUrl: string, deployer?: string): DeploymentView | undefined {
     if (record?.kind !== "llm" || (deployer && record.owner !== deployer)) return undefined;
     const { id, created, updated } = record;
-    const { agent, ...rest } = masked(this.#open(record));
+    const stored = this.#open(record);
+    const { agent, ...rest } = masked(stored);
     const dates = { created_at: new Date(created).toISOString(), updated_at: new Date(updated).toISOString() };
     return {
       deployment: { external_ref: externalRefOf(record), agent: { ...agent, id }, ...rest, ...dates },
       channels: enabled ? [{ type: "a2a", detail: { url: agentUrl(baseUrl, id), cardUrl: cardUrl(baseUrl, id) } }] : [],
+      has_webhook_secret: stored.webhook_secret !== undefined,
     };
   }
 }

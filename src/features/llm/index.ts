@@ -50,6 +50,7 @@ function buildLlmAgent(definition: LlmDefinition, services: LlmServices, waitsFo
     replies: definition.replies,
     skills: new Map([["chat", chat]]),
     grants: tools.flatMap(({ module, allCallers, target }) => (target && (module || allCallers) ? target : [])),
+    calls: [...new Set(tools.flatMap(({ agent }) => agent ?? []))],
     exclusiveContexts: !queues,
     textLimit: "llmTextCharacters",
   };

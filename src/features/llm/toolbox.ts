@@ -224,9 +224,10 @@ export class Toolbox {
     return { tools, unavailable, needs: lists.flatMap((list) => (isDeferred(list) ? list.needs : [])) };
   }
 
-  /** The model must not hear of a tool whose role the caller lacks, since it would tell them. */
+  /** The model must not hear of a tool whose role the caller lacks, since it would tell them. Nor of a deleted agent. */
   #isClosedTo(caller: Viewer, name: string): boolean {
     const settings = Object.hasOwn(this.agent.tools, name) ? this.agent.tools[name] : undefined;
+    if (settings?.agent && this.services.registry.deleted(settings.agent)) return true;
     const target = settings && !settings.allCallers && targetOf(this.agent.id, name, settings);
     const agent = target && this.services.registry.runnable(target.agent);
     if (!agent) return false;

@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import {
   type AgentRecord,
-  deleteAgentRecord,
   findAgentRecord,
   listAgentSwitches,
   type Review,
@@ -12,7 +11,7 @@ import {
 import { AgentError } from "../../client/agent-error.js";
 import type { CheckReport } from "../../client/check/report.js";
 import type { Endpoint } from "../../client/discover.js";
-import type { Recorder, Sql, Transaction } from "../../db/database.js";
+import type { Recorder, Transaction } from "../../db/database.js";
 import { OutboundError } from "../../outbound/outbound-error.js";
 import { A2AError, invalidField } from "../../protocol/errors.js";
 import { defined } from "../../protocol/json.js";
@@ -83,10 +82,6 @@ const recordedTerms = (
 
 const changedMeanwhile = (): A2AError =>
   new A2AError("CONFLICT", "The listing was changed meanwhile. Look at it again.");
-
-async function hasTasks(sql: Sql, agent: string): Promise<boolean> {
-  return (await sql.get("SELECT agent FROM task_counts WHERE agent = ? AND total > 0 LIMIT 1", [agent])) !== undefined;
-}
 
 async function reviewOf(tx: Transaction, id: string): Promise<Review> {
   return (await listAgentSwitches(tx)).get(id)?.review ?? "approved";
@@ -172,11 +167,9 @@ export class Listings {
   async remove(caller: Caller, found: Listed, recorder: Recorder): Promise<void> {
     const { id, owner } = this.#own(caller, found);
     await this.remotes.base.revision.change(async (tx) => {
-      await deleteAgentRecord(tx, id);
+      await this.remotes.base.registry.deleteIn(tx, found);
       await deleteCallCounts(tx, id);
       recorder(tx, { action: "listing.delete", target: id, owner });
-      // A task of its that waits for an answer, now or later, is then ended as at a suspended listing.
-      if (await hasTasks(tx, id)) await this.remotes.base.registry.switchIn(tx, id, { review: "suspended" });
       await deleteReview(tx, id);
     });
   }

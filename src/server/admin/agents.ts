@@ -6,7 +6,7 @@ import { rolesOf } from "../../agents/rights.js";
 import type { Api, ServerContext } from "../context.js";
 import { baseUrlOf } from "../http-call.js";
 import { describedUnder } from "./route-schemas.js";
-import { type AgentDetail, type AgentSummary, agentDetail, agentSummary } from "./shapes.js";
+import { type AgentDetail, type AgentSummary, agentDetail, agentList } from "./shapes.js";
 
 const described = describedUnder("agents");
 const params = z.object({ id: z.string().describe("The host's own agent is `host`") });
@@ -26,6 +26,7 @@ function summarize({ agent, record, enabled, review }: RegisteredAgent, baseUrl:
     skills: [...skills.keys()],
     defaultSkill,
     requiresRole: [...(rolesOf(agent) ?? [])],
+    calls: [...(agent.calls ?? [])],
     pricing,
   };
 }
@@ -42,15 +43,14 @@ export function agentRoutes(app: Api, context: ServerContext): void {
     };
   }
 
-  app.get(
-    "/agents",
-    described("List every agent, whether it can be called or not", {}, z.object({ agents: z.array(agentSummary) })),
-    async (request) => {
-      await registry.refresh();
-      const hostFirst = registry.list().sort((a, b) => Number(b.agent.id === HOST) - Number(a.agent.id === HOST));
-      return { agents: hostFirst.map((found) => summarize(found, baseUrlOf(context, request))) };
-    },
-  );
+  app.get("/agents", described("List every agent, whether it can be called or not", {}, agentList), async (request) => {
+    await registry.refresh();
+    const hostFirst = registry.list().sort((a, b) => Number(b.agent.id === HOST) - Number(a.agent.id === HOST));
+    return {
+      agents: hostFirst.map((found) => summarize(found, baseUrlOf(context, request))),
+      deleted: registry.listDeleted().map(({ id, name }) => ({ id, name })),
+    };
+  });
 
   app.get("/agents/:id", described("Get an agent and its card", { params }, agentDetail), async (request) => {
     await registry.refresh();

@@ -214,9 +214,17 @@ export const agentSummary = z.object({
   skills: z.array(z.string()).describe("The ids of its skills, the hidden ones too"),
   defaultSkill: z.string().nullable(),
   requiresRole: z.array(z.string()).describe("The roles of which a caller needs one; empty if none is needed"),
+  calls: z.array(z.string()).describe("The ids of the agents that are its tools"),
   pricing: z
     .object({ model: z.enum(["per_call", "free"]), amount: z.string().optional(), currency: z.string().optional() })
     .nullable(),
+});
+
+export const agentList = z.object({
+  agents: z.array(agentSummary),
+  deleted: z
+    .array(agentSummary.pick({ id: true, name: true }))
+    .describe("Tasks, keys and the ledger still refer to these"),
 });
 
 export const agentDetail = agentSummary.extend({
@@ -224,4 +232,5 @@ export const agentDetail = agentSummary.extend({
 });
 
 export type AgentSummary = z.output<typeof agentSummary>;
+export type AgentList = z.output<typeof agentList>;
 export type AgentDetail = z.output<typeof agentDetail>;

@@ -132,23 +132,35 @@ ${card.securitySchemes && html`These samples read your key from <code>ERRAND_KEY
 ${snippets}`;
 }
 
-export function describeCard(card: AgentCard, particulars: Particulars): string {
+function page(title: string, baseUrl: string, content: Content): string {
   return html`<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>${card.name}</title>
+<title>${title}</title>
 <style>${new Markup(STYLE)}</style>
 <main>
-<h1>${card.name}</h1>
-<p>${card.description}</p>
+<h1>${title}</h1>
+${content}
+</main>
+<footer>Served by Errand. Its operator signs in at the <a href="${baseUrl}/console">console</a>.</footer>
+</html>`.source;
+}
+
+export function describeCard(card: AgentCard, particulars: Particulars): string {
+  const content = html`<p>${card.description}</p>
 <dl>${facts(card, particulars)}</dl>
 <h2>Skills</h2>
 <dl>${card.skills.map((skill) => describeSkill(skill, particulars))}</dl>
 ${describeCoder(particulars)}
 ${howToCall(card, particulars)}
-${fromFrameworks(card, particulars)}
-</main>
-<footer>Served by Errand. Its operator signs in at the <a href="${particulars.baseUrl}/console">console</a>.</footer>
-</html>`.source;
+${fromFrameworks(card, particulars)}`;
+  return page(card.name, particulars.baseUrl, content);
+}
+
+/** `why` is what a program would be told, which does not tell an agent that is off from one that never was. */
+export function describeAbsence(why: string, baseUrl: string): string {
+  const content = html`<p>${why}</p>
+<p>Check the address. If it is right, try again later, or ask whoever gave it to you.</p>`;
+  return page("This agent is not available", baseUrl, content);
 }

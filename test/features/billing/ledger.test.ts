@@ -140,6 +140,32 @@ test("statements and accounts come by the page", async () => {
   ]);
 });
 
+test("a grant that would reach no one warns and names the near match, or is refused on request", async () => {
+  const shop = await startShop();
+  const { keys } = shop.host.access;
+  const buyer = await keys.create({ name: "buyer" });
+  await keys.create({ name: "shop", actsForUsers: true });
+  await keys.revoke((await keys.create({ name: "former" })).id);
+  const grant = async (account: string, more = {}) =>
+    (await shop.move("grants", account, { amount: "1", ...more })).json();
+  for (const [account, warning] of [
+    ["buyer", undefined],
+    ["env", undefined],
+    ["shop:ada", undefined],
+    ["BUYER", 'No key is named "BUYER". Did you mean "buyer"?'],
+    ["byuer", 'No key is named "byuer". Did you mean "buyer"?'],
+    ["newcomer", 'No key is named "newcomer".'],
+    [buyer.id, 'The account of the key "buyer" is "buyer".'],
+    ["former", 'The key "former" has been revoked.'],
+    ["buyer:ada", 'The key "buyer" does not act for users.'],
+    ["shop:Ada", '"shop:Ada" has no account yet. Did you mean "shop:ada"?'],
+  ]) {
+    expect((await grant(account, { onlyIfClaimed: true })).error?.message).toBe(warning);
+    const granted = await grant(account);
+    expect([granted.warning, granted.available], account).toEqual([warning, warning ? "1" : "2"]);
+  }
+});
+
 test("errand credits works beside a running server", async () => {
   const cwd = folder();
   const db = join(cwd, "errand.db");
@@ -159,7 +185,7 @@ test("errand credits works beside a running server", async () => {
 
   expect(await credits("grant", "Ada", "1")).toMatchObject({
     code: 0,
-    stderr: expect.stringContaining('No key is named "Ada"'),
+    stderr: expect.stringContaining('No key is named "Ada". Did you mean "ada"?'),
   });
 
   await shop.host.db.transaction((tx) => tx.run("UPDATE accounts SET available = 0 WHERE name = 'ada'"));

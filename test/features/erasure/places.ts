@@ -43,6 +43,7 @@ export const FREE_OF_CONTENT = {
   remote_cards: "the cards of the operator's agents",
   agents: "listings and deployments, which are deleted by their own routes",
   listing_reviews: "the reviews of listings, which go with them",
+  deleted_agents: "the names of listings and deployments",
   agent_switches: "the operator's",
   audit_log: "who did what to which id, which outlasts an erasure",
   api_keys: "the operator's",

@@ -161,6 +161,27 @@ test("a deployment's addresses are checked again at each call", async () => {
   expect(shop.requests).toEqual([]);
 });
 
+test("a mask that was added to keeps its secret, and one that was typed into is refused", async () => {
+  const shop = await startEndpoint(() => "found");
+  const { server, cloud } = await start(findThenRepeat, LOOPBACK);
+  const sync = (query: string, more = {}) => cloud.sync({ ...SHOP, tools: [webhook(`${shop.url}/t${query}`, more)] });
+  const { agent } = await sync("?token=hush&v=1", { headers: { "X-Key": "hush" } });
+  for (const query of ["?token=********", "?*******", "?********v=2", "********", "?%2A%2A%2A%2A%2A%2A%2A%2A"]) {
+    await expect(sync(query), query).rejects.toThrow(/webhookUrl: \*+ stands for the whole/);
+  }
+  await expect(sync("", { headers: { "X-Key": "Bearer ********" } })).rejects.toThrow(/X-Key: \*+ stands for/);
+  const crm = {
+    name: "crm",
+    endpoint: "https://127.0.0.1/mcp",
+    oauth: { issuer: shop.url, clientId: "c", clientSecret: "********2" },
+  };
+  await expect(cloud.sync({ ...SHOP, mcpConnections: [crm] })).rejects.toThrow(/clientSecret: \*+ stands for/);
+
+  for (const query of ["?********&v=2", "?********&v=2", "?lang=en&********"]) await sync(query);
+  await server.agent(agent.id).send("Go");
+  expect(shop.requests.map(({ url }) => url)).toEqual(["/t?lang=en&token=hush&v=2"]);
+});
+
 test("what was read can be sent back, and keeps its credentials, but only for the same address", async () => {
   const shop = await startEndpoint(() => "found");
   const { server, cloud } = await start(findThenRepeat, LOOPBACK);

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startBuyer } from "../../features/billing/buyer.js";
 import { SOUND, startShop } from "../../features/billing/shop.js";
+import { testDeletingAgents } from "../../features/llm/deletion-cases.js";
 import { startPostgres } from "../../support/postgres.js";
 import { AT_ONCE, say } from "../../support/server.js";
 
@@ -9,6 +10,8 @@ beforeAll(async () => {
   postgres = await startPostgres();
 });
 afterAll(() => postgres.remove());
+
+testDeletingAgents(() => postgres.createDatabase(), 2);
 
 test("calls that race on two nodes never overspend", async () => {
   const db = await postgres.createDatabase();

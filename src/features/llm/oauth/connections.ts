@@ -62,7 +62,13 @@ type Connection = Omit<Row, "sealed"> & Sealed;
 export const connectionId = (owner: string, { agent, name, url, oauth }: McpServer): string =>
   digestOf([owner, agent, name, url, oauth?.issuer, oauth?.clientId]);
 
-export const viewOf = ({ agent, server, url, metadata, scope }: Grant): Omit<ConnectionView, "id" | "createdAt"> => ({
+export const viewOf = ({
+  agent,
+  server,
+  url,
+  metadata,
+  scope,
+}: Grant): Omit<ConnectionView, "id" | "agentName" | "createdAt"> => ({
   ...{ agent, server, url },
   issuer: metadata.issuer,
   scopes: scopesOf(scope),
@@ -134,7 +140,12 @@ export class Connections {
     ]);
     return rows
       .flatMap((row) => this.#open(row) ?? [])
-      .map((connection) => ({ id: connection.id, ...viewOf(connection), createdAt: isoTime(connection.created) }));
+      .map((connection) => ({
+        id: connection.id,
+        ...viewOf(connection),
+        agentName: this.base.registry.nameOf(connection.agent),
+        createdAt: isoTime(connection.created),
+      }));
   }
 
   /** The tokens are gone from here whether or not their issuer takes them back. */

@@ -4,6 +4,7 @@ import { z } from "zod";
 
 const about = z.object({
   agent: z.string(),
+  agentName: z.string(),
   server: z.string().describe("The agent's name for the MCP server"),
   url: z.string().describe("The MCP server's address, without its query"),
   issuer: z.string(),
@@ -12,7 +13,7 @@ const about = z.object({
 
 export const connectionView = about.extend({ id: z.string(), createdAt: z.string() });
 
-export const linkView = about.extend({ agentName: z.string(), taskId: z.string(), expiresAt: z.string() });
+export const linkView = about.extend({ taskId: z.string(), expiresAt: z.string() });
 
 export const linkOutcome = z.object({ outcome: z.enum(["connected", "refused"]) });
 
