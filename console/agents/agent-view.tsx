@@ -10,10 +10,10 @@ import type { AgentDetail } from "../api/shapes.js";
 import { Json } from "../parts/json.js";
 import { Copyable, CopyButton } from "../ui/copy.js";
 import { Segments, Select } from "../ui/form.js";
-import { Empty, Loaded, Problem } from "../ui/notices.js";
+import { Badge, Empty, Loaded, Problem } from "../ui/notices.js";
 import { Card, Facts, Page } from "../ui/page.js";
 import { ListingReview } from "./listing-review.js";
-import { isCallable, kindOf, priceOf, StandingBadge, useAgentSwitches } from "./standing.js";
+import { isCallable, kindOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
 
 function FrameworkSnippets({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNode {
   const [chosen, setChosen] = useState("Google ADK");
@@ -101,9 +101,24 @@ function Skills({ agent }: { agent: AgentDetail }): VNode {
   );
 }
 
+function DeletedAgent({ id, name }: { id: string; name: string }): VNode {
+  return (
+    <Page title={name} up={{ address: "agents", label: "Agents" }} badge={<Badge tone="plain">Deleted</Badge>}>
+      <div class="card">
+        <Empty title="This agent has been deleted">
+          Its <a href={withQuery("tasks", { agent: id })}>tasks</a> can still be read.
+        </Empty>
+      </div>
+    </Page>
+  );
+}
+
 export function AgentView({ id }: { id: string }): VNode {
   const resource = useResource<AgentDetail>(path`/agents/${id}`);
-  const [switchOf, refusal] = useAgentSwitches(resource.reload);
+  const [switchOf, refusal] = useAgentSwitches();
+  const { data: all, nameOf } = useAgents();
+  const deleted = all?.deleted.find((agent) => agent.id === id);
+  if (deleted) return <DeletedAgent {...deleted} />;
   const agent = resource.data;
   const actions = agent && (
     <>
@@ -162,6 +177,7 @@ export function AgentView({ id }: { id: string }): VNode {
                   "Defined in": agent.source === "api" ? "The database" : "The configuration",
                   Price: priceOf(agent),
                   ...(agent.requiresRole.length > 0 && { "Requires the role": agent.requiresRole.join(" or ") }),
+                  Calls: agent.calls.map(nameOf).join(", "),
                   Version: agent.card.version,
                 }}
               />

@@ -1,23 +1,21 @@
 import type { VNode } from "preact";
 import { path } from "../api/client.js";
 import { useAction, useResource } from "../api/resource.js";
-import type { AgentSummary, Settings } from "../api/shapes.js";
+import type { Settings } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { count, plural } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Loaded, Problem } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
 import { Table } from "../ui/table.js";
-import { kindOf, priceOf, StandingBadge, useAgentSwitches } from "./standing.js";
-
-const EVERY_MS = 5000;
+import { kindOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
 
 function TurnedOff(): VNode | null {
   const { client } = useSession();
-  const settings = useResource<Settings>("/settings", EVERY_MS);
+  const settings = useResource<Settings>("/settings");
   const action = useAction();
   if (settings.data?.a2aEnabled !== false) return null;
-  const turnOn = (): Promise<void> => client.send("PATCH", "/settings", { a2aEnabled: true }).then(settings.reload);
+  const turnOn = (): Promise<void> => client.send("PATCH", "/settings", { a2aEnabled: true });
   return (
     <p class="notice warn row between">
       {action.error?.message ?? "A2A is turned off on this server, so no agent can be called."}
@@ -29,8 +27,8 @@ function TurnedOff(): VNode | null {
 }
 
 export function AgentsView(): VNode {
-  const list = useResource<{ agents: AgentSummary[] }>("/agents", EVERY_MS);
-  const [switchOf, refusal] = useAgentSwitches(list.reload);
+  const list = useAgents();
+  const [switchOf, refusal] = useAgentSwitches();
   const pending = list.data?.agents.filter(({ review }) => review === "pending") ?? [];
   const actions = (
     <a class="button primary" href="new-agent">

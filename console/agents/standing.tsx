@@ -1,13 +1,26 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { path } from "../api/client.js";
-import type { AgentSummary } from "../api/shapes.js";
+import { type Resource, useResource } from "../api/resource.js";
+import type { AgentList, AgentSummary } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Switch } from "../ui/form.js";
 import { credits } from "../ui/format.js";
 import { Badge } from "../ui/notices.js";
 
 const KINDS: Record<string, string> = { skills: "Skills", llm: "LLM", remote: "Remote", coding: "Coding" };
+
+/** Every agent. `nameOf` also knows those that were deleted, and gives the id itself where there is no name. */
+export function useAgents(): Resource<AgentList> & { nameOf(id: string): string } {
+  const list = useResource<AgentList>("/agents");
+  function nameOf(id: string): string {
+    // A module tool's task is listed under its agent's id and /tools.
+    const isIt = (agent: { id: string }): boolean => agent.id === id.split("/")[0];
+    const deleted = list.data?.deleted.find(isIt);
+    return deleted ? `${deleted.name} (deleted)` : (list.data?.agents.find(isIt)?.name ?? id);
+  }
+  return { ...list, nameOf };
+}
 
 export const kindOf = ({ kind }: AgentSummary): string => KINDS[kind] ?? kind;
 
@@ -23,13 +36,13 @@ export function StandingBadge({ agent }: { agent: AgentSummary }): VNode {
 }
 
 /** The switches of a view share one place for a refusal. */
-export function useAgentSwitches(onChange: () => void): [(agent: AgentSummary) => VNode, Error | undefined] {
+export function useAgentSwitches(): [(agent: AgentSummary) => VNode, Error | undefined] {
   const { client } = useSession();
   const [refusal, setRefusal] = useState<Error>();
   // Not an action, which would drop a click on one switch while another waits. A repeat does no harm.
   function turn(id: string, enabled: boolean): void {
     setRefusal(undefined);
-    client.send("PATCH", path`/agents/${id}`, { enabled }).then(onChange, setRefusal);
+    client.send("PATCH", path`/agents/${id}`, { enabled }).catch(setRefusal);
   }
   const draw = ({ id, name, enabled }: AgentSummary): VNode => (
     <Switch label={`Serve ${name}`} on={enabled} onChange={(enabled) => turn(id, enabled)} />

@@ -94,4 +94,9 @@ export class Client {
     const response = await this.fetch(`/api/v1${route}`, { method, body }).finally(changed);
     return response.status === 204 ? (undefined as Result) : response.json();
   }
+
+  /** What is gone already counts as deleted, as it is after a lost answer. */
+  async remove(route: string): Promise<void> {
+    await this.send("DELETE", route).catch((error) => (error.status === 404 ? undefined : Promise.reject(error)));
+  }
 }

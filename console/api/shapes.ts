@@ -19,6 +19,7 @@ export type { ListingView as Listing } from "../../src/features/remote/shapes.js
 export type { Schedule, ScheduleDetail, Tick } from "../../src/features/schedules/shapes.js";
 export type {
   AgentDetail,
+  AgentList,
   AgentSummary,
   Outcomes,
   Overview,
@@ -41,7 +42,7 @@ export type Deployment = Omit<Sent, "agent"> & {
 };
 
 /** One that was read or saved, or the blank one that the editor begins with. */
-export type Deployed = Partial<Pick<Synced, "webhook_secret" | "warnings">> & {
+export type Deployed = Partial<Pick<Synced, "webhook_secret" | "has_webhook_secret" | "warnings">> & {
   deployment: Deployment;
   channels: NonNullable<Sent["channels"]>;
 };

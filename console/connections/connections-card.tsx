@@ -16,7 +16,7 @@ export function ConnectionsCard(): VNode {
   const [removing, setRemoving] = useState<ConnectionView>();
   const columns: Column<ConnectionView>[] = [
     { title: "Service", class: "grow", cell: ({ server, url }) => <span class="clip">{`${server} (${url})`}</span> },
-    { title: "Agent", cell: ({ agent }) => <span class="clip short">{agent}</span> },
+    { title: "Agent", cell: ({ agentName }) => <span class="clip short">{agentName}</span> },
     { title: "Access", class: "wide", cell: ({ scopes }) => <span class="clip short">{scopes.join(", ")}</span> },
     { title: "Connected", class: "wide", cell: ({ createdAt }) => <Ago time={createdAt} /> },
     {
@@ -44,7 +44,7 @@ export function ConnectionsCard(): VNode {
           title={`Remove ${removing.server}?`}
           verb="Remove"
           dangerous
-          onSubmit={() => client.send("DELETE", path`/connections/${removing.id}`).then(listed.reload)}
+          onSubmit={() => client.remove(path`/connections/${removing.id}`)}
           onClose={() => setRemoving(undefined)}
         >
           <p>The agent can no longer use it in your name, and asks you again when it needs to.</p>

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import { useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { Balance } from "../api/shapes.js";
@@ -11,21 +12,30 @@ import { Page } from "../ui/page.js";
 import { type Column, Pager, Table } from "../ui/table.js";
 import { MovementDialog } from "./movement-dialog.js";
 
-const EVERY_MS = 5000;
-
 export const isLedgersOwn = (account: string): boolean => /^(agent|platform):/.test(account);
 
-const COLUMNS: Column<Balance>[] = [
+const PLATFORM_ACCOUNTS: Record<string, string> = {
+  "platform:grants": "Where grants come from. It is negative, so that all accounts add up to zero.",
+  "platform:fees": "Your share of what callers have paid",
+  "platform:x402": "What callers have paid towards the wallet's payments",
+};
+
+/** What people call an account. */
+export function useAccountNames(): (balance: Pick<Balance, "account" | "name">) => string {
+  const { nameOf } = useAgents();
+  return ({ account, name }) => name ?? account.replace(/^agent:(.*)/s, (_, id) => `Earnings of ${nameOf(id)}`);
+}
+
+const columnsWith = (nameOf: (balance: Balance) => string): Column<Balance>[] => [
   {
     title: "Account",
     class: "grow",
-    cell: ({ account, name }) => (
+    cell: (balance) => (
       <>
-        <a class="row-link" href={path`credits/${account}`}>
-          {name ?? account}
+        <a class="row-link" href={path`credits/${balance.account}`} title={balance.account}>
+          {nameOf(balance)}
         </a>
-        {isLedgersOwn(account) && <small class="clip">The ledger's own account</small>}
-        {name && <small class="clip">{account}</small>}
+        {isLedgersOwn(balance.account) && <small class="wrapping">{PLATFORM_ACCOUNTS[balance.account]}</small>}
       </>
     ),
   },
@@ -35,12 +45,9 @@ const COLUMNS: Column<Balance>[] = [
 
 export function CreditsView(): VNode {
   const route = withQuery("/credits/accounts", { pageToken: useRoute().query.get("pageToken") });
-  const list = useResource<{ accounts: Balance[]; nextPageToken: string }>(route, EVERY_MS);
+  const list = useResource<{ accounts: Balance[]; nextPageToken: string }>(route);
+  const nameOf = useAccountNames();
   const [granting, setGranting] = useState(false);
-  const close = (): void => {
-    setGranting(false);
-    list.reload();
-  };
   const actions = (
     <button type="button" class="primary" onClick={() => setGranting(true)}>
       <Icon name="plus" /> Grant credits
@@ -59,14 +66,14 @@ export function CreditsView(): VNode {
               <Table
                 rows={accounts.toSorted((a, b) => Number(isLedgersOwn(a.account)) - Number(isLedgersOwn(b.account)))}
                 keyOf={({ account }) => account}
-                columns={COLUMNS}
+                columns={columnsWith(nameOf)}
               />
             )}
             <Pager next={nextPageToken} />
           </div>
         )}
       </Loaded>
-      {granting && <MovementDialog movement="grants" onClose={close} />}
+      {granting && <MovementDialog movement="grants" onClose={() => setGranting(false)} />}
     </Page>
   );
 }

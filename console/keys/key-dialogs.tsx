@@ -1,13 +1,18 @@
 import type { VNode } from "preact";
-import { path } from "../api/client.js";
+import { type Client, path } from "../api/client.js";
 import type { AgentSummary, CreatedKey, Key } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Dialog } from "../ui/dialog.js";
-import { Field, NumberField, type Values } from "../ui/form.js";
+import { ChoiceField, Field, NumberField, type Values } from "../ui/form.js";
 import { moment } from "../ui/format.js";
 
 /** Never the id of an agent, which holds no colon. */
 const ADMIN = ":admin";
+
+const YES_OR_NO = [
+  ["no", "No"],
+  ["yes", "Yes"],
+] as const;
 
 const limitsOf = ({ number }: Values): object => ({
   rateLimit: number("rateLimit") ?? null,
@@ -34,48 +39,61 @@ function rolesIn(text: string = ""): string[] {
   return text.split(",").flatMap((role) => role.trim() || []);
 }
 
-/** `of` is the key as the form showed it. An expiry that was left alone is not sent, since it may have passed. */
-function rightsOf({ text }: Values, of?: Key): object {
-  const actsForUsers = text("actsForUsers") === "yes";
-  const expires = text("expires") ?? null;
-  return {
-    roles: rolesIn(text("roles")),
-    ...(expires !== (of?.expiresAt ?? null) && { expires }),
-    actsForUsers,
-    userRoles: rolesIn(text("userRoles")),
-    deploys: text("deploys") === "yes",
-  };
-}
+const rightsOf = ({ text }: Values): object => ({
+  roles: rolesIn(text("roles")),
+  expires: text("expires") ?? null,
+  actsForUsers: text("actsForUsers") === "yes",
+  userRoles: rolesIn(text("userRoles")),
+  deploys: text("deploys") === "yes",
+});
 
-function YesOrNo({ label, hint, name, on }: { label: string; hint: string; name: string; on?: boolean }): VNode {
-  return (
-    <Field label={label} hint={hint}>
-      <select name={name}>
-        <option value="no">No</option>
-        <option value="yes" selected={on}>
-          Yes
-        </option>
-      </select>
-    </Field>
-  );
-}
+/** What each control shows, by its name. */
+const shownRights = (key?: Key): Record<"roles" | "expires" | "actsForUsers" | "userRoles" | "deploys", string> => ({
+  roles: key?.roles.join(", ") ?? "",
+  expires: key?.expiresAt ?? "",
+  actsForUsers: key?.actsForUsers ? "yes" : "no",
+  userRoles: key?.userRoles.join(", ") ?? "",
+  deploys: key?.deploys ? "yes" : "no",
+});
 
 function RightFields({ of }: { of?: Key }): VNode {
+  const shown = shownRights(of);
   return (
     <div class="fields">
       <Field label="Roles" hint="With commas between them">
-        <input name="roles" placeholder="None" defaultValue={of?.roles.join(", ")} autocomplete="off" />
+        <input name="roles" placeholder="None" defaultValue={shown.roles} autocomplete="off" />
       </Field>
       <Field label="Expires" hint="Such as 90d or 2031-01-31">
-        <input name="expires" placeholder="Never" defaultValue={of?.expiresAt ?? ""} autocomplete="off" />
+        <input name="expires" placeholder="Never" defaultValue={shown.expires} autocomplete="off" />
       </Field>
-      <YesOrNo label="Acts for users" hint="Names one in X-Errand-User" name="actsForUsers" on={of?.actsForUsers} />
+      <ChoiceField
+        label="Acts for users"
+        hint="Names one in X-Errand-User"
+        name="actsForUsers"
+        value={shown.actsForUsers}
+        options={YES_OR_NO}
+      />
       <Field label="Its users' roles" hint="They get none of the key's own">
-        <input name="userRoles" placeholder="None" defaultValue={of?.userRoles.join(", ")} autocomplete="off" />
+        <input name="userRoles" placeholder="None" defaultValue={shown.userRoles} autocomplete="off" />
       </Field>
-      <YesOrNo label="Deploys agents" hint="And manages only its own" name="deploys" on={of?.deploys} />
+      <ChoiceField
+        label="Deploys agents"
+        hint="And manages only its own"
+        name="deploys"
+        value={shown.deploys}
+        options={YES_OR_NO}
+      />
     </div>
   );
+}
+
+/** Sends those of `all` that were edited, so that what was changed elsewhere stays. */
+async function saveEdits(client: Client, { id, name }: Key, values: Values, all: object): Promise<void> {
+  const current = (await client.get<{ keys: Key[] }>("/keys")).keys.find((key) => key.id === id);
+  if (!current) throw new Error(`The key ${name} has been revoked meanwhile.`);
+  values.requireSeen({ ...current, ...shownRights(current), endOverlap: "no" });
+  const change = values.edited(all);
+  if (Object.keys(change).length > 0) await client.send("PATCH", path`/keys/${id}`, change);
 }
 
 interface NewKeyProps {
@@ -85,23 +103,16 @@ interface NewKeyProps {
 }
 
 export function NewKeyDialog({ agents, onCreated, onClose }: NewKeyProps): VNode {
-  const { client, me, signIn } = useSession();
+  const { client, me, changeKey } = useSession();
 
   async function create(values: Values): Promise<void> {
-    const reach = me.open ? ADMIN : values.text("reach");
+    const reach = me.open ? ADMIN : values.text("agent");
     const rights = reach === ADMIN ? { admin: true } : { agent: reach };
-    const created = await client.send<CreatedKey>("POST", "/keys", {
-      name: values.text("name"),
-      ...rights,
-      ...rightsOf(values),
-      ...limitsOf(values),
-    });
-    try {
-      // The first key closes the server to this page too.
-      if (me.open) await signIn(created.key);
-    } finally {
-      onCreated(created);
-    }
+    const request = { name: values.text("name"), ...rights, ...rightsOf(values), ...limitsOf(values) };
+    const making = client.send<CreatedKey>("POST", "/keys", request);
+    // The first key closes the server to this page too.
+    if (me.open) await changeKey(making);
+    onCreated(await making);
   }
 
   return (
@@ -114,17 +125,16 @@ export function NewKeyDialog({ agents, onCreated, onClose }: NewKeyProps): VNode
           From the first key on, every call needs one. So this is an admin key, and signs you in.
         </p>
       ) : (
-        <Field label="Access">
-          <select name="reach">
-            <option value="">Any agent but the coding ones</option>
-            <option value={ADMIN}>Admin: every agent, and this console</option>
-            {agents.map(({ id, name }) => (
-              <option key={id} value={id}>
-                Only {name}
-              </option>
-            ))}
-          </select>
-        </Field>
+        <ChoiceField
+          label="Access"
+          name="agent"
+          value=""
+          options={[
+            ["", "Any agent but the coding ones"],
+            [ADMIN, "Admin: every agent, and this console"],
+            ...agents.map(({ id, name }) => [id, `Only ${name}`] as const),
+          ]}
+        />
       )}
       <RightFields />
       <LimitFields />
@@ -134,7 +144,7 @@ export function NewKeyDialog({ agents, onCreated, onClose }: NewKeyProps): VNode
 
 export function LimitsDialog({ of, onClose }: { of: Key; onClose(): void }): VNode {
   const { client } = useSession();
-  const save = (values: Values): Promise<unknown> => client.send("PATCH", path`/keys/${of.id}`, limitsOf(values));
+  const save = (values: Values): Promise<void> => saveEdits(client, of, values, limitsOf(values));
   return (
     <Dialog title={`Limits of ${of.name}`} verb="Save" onSubmit={save} onClose={onClose}>
       <LimitFields of={of} />
@@ -144,28 +154,31 @@ export function LimitsDialog({ of, onClose }: { of: Key; onClose(): void }): VNo
 
 export function RightsDialog({ of, onClose }: { of: Key; onClose(): void }): VNode {
   const { client } = useSession();
-  const save = (values: Values): Promise<unknown> =>
-    client.send("PATCH", path`/keys/${of.id}`, { ...rightsOf(values, of), endOverlap: values.text("end") === "yes" });
+  const save = (values: Values): Promise<void> =>
+    saveEdits(client, of, values, { ...rightsOf(values), endOverlap: true });
   return (
     <Dialog title={`Rights of ${of.name}`} verb="Save" onSubmit={save} onClose={onClose}>
       <RightFields of={of} />
       {of.overlapEndsAt && (
-        <YesOrNo label="End its old secret now" hint={`It works until ${moment(of.overlapEndsAt)}`} name="end" />
+        <ChoiceField
+          label="End its old secret now"
+          hint={`It works until ${moment(of.overlapEndsAt)}`}
+          name="endOverlap"
+          value="no"
+          options={YES_OR_NO}
+        />
       )}
     </Dialog>
   );
 }
 
 export function RotateDialog({ of, onCreated, onClose }: { of: Key } & Omit<NewKeyProps, "agents">): VNode {
-  const { client, me, signIn } = useSession();
+  const { client, me, changeKey } = useSession();
 
   async function rotate({ text }: Values): Promise<void> {
-    const rotated = await client.send<CreatedKey>("POST", path`/keys/${of.id}/rotate`, { overlap: text("overlap") });
-    try {
-      if (of.id === me.id) await signIn(rotated.key);
-    } finally {
-      onCreated(rotated);
-    }
+    const making = client.send<CreatedKey>("POST", path`/keys/${of.id}/rotate`, { overlap: text("overlap") });
+    if (of.id === me.id) await changeKey(making);
+    onCreated(await making);
   }
 
   return (

@@ -1,8 +1,9 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import { useAgents } from "../agents/standing.js";
 import { withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
-import type { AgentSummary, CreatedKey, Key, Usage } from "../api/shapes.js";
+import type { CreatedKey, Key, Usage } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
 import { Dialog } from "../ui/dialog.js";
@@ -13,7 +14,8 @@ import { Page } from "../ui/page.js";
 import { type Column, Table } from "../ui/table.js";
 import { LimitsDialog, NewKeyDialog, RevokeDialog, RightsDialog, RotateDialog } from "./key-dialogs.js";
 
-function rateOf({ rateLimit }: Key): string {
+function rateOf({ rateLimit, madeBy }: Key): string {
+  if (madeBy) return "Shared";
   if (rateLimit === null) return "Default";
   return rateLimit === 0 ? "None" : `${count(rateLimit)} / min`;
 }
@@ -42,18 +44,23 @@ const ACTIONS = {
 export function KeysView(): VNode {
   const { me } = useSession();
   const list = useResource<{ keys: Key[] }>("/keys");
-  const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents ?? [];
+  const agents = useAgents();
   const spending = useResource<Usage>("/usage?range=30d").data?.keys;
   const [dialog, setDialog] = useState<"new" | { action: keyof typeof ACTIONS; of: Key }>();
   const [created, setCreated] = useState<CreatedKey>();
-  const close = (): void => {
-    setDialog(undefined);
-    list.reload();
-  };
+  const close = (): void => setDialog(undefined);
+  const find = (id: string | null): Key | undefined => list.data?.keys.find((key) => key.id === id);
 
   function accessOf({ admin, agent }: Key): string {
     if (admin) return "Admin";
-    return agent === null ? "Any agent" : `Only ${agents.find(({ id }) => id === agent)?.name ?? agent}`;
+    return agent === null ? "Any agent" : `Only ${agents.nameOf(agent)}`;
+  }
+
+  /** A key that another made counts towards that one's spending and limits. */
+  function spendingOf({ id, madeBy, spendingCap }: Key): string {
+    if (madeBy) return `Counted for ${find(madeBy)?.name ?? "its maker"}`;
+    const spent = spending ? dollars(spending.find((key) => key.id === id)?.cost ?? 0) : "–";
+    return spendingCap === null ? spent : `${spent} of ${dollars(spendingCap)}`;
   }
 
   const columns: Column<Key>[] = [
@@ -71,20 +78,15 @@ export function KeysView(): VNode {
               {note}
             </small>
           ))}
+          <div class="narrow">
+            <small class="wrapping">Spent: {spendingOf(key)}</small>
+            <small class="wrapping">Rate limit: {rateOf(key)}</small>
+          </div>
         </>
       ),
     },
     { title: "Rate limit", class: "number wide", cell: rateOf },
-    {
-      title: "Spent in 30 days",
-      class: "number wide",
-      cell: ({ id, spendingCap }) => (
-        <>
-          {spending ? dollars(spending.find((key) => key.id === id)?.cost ?? 0) : "–"}
-          {spendingCap !== null && <span class="muted"> of {dollars(spendingCap)}</span>}
-        </>
-      ),
-    },
+    { title: "Spent in 30 days", class: "number wide", cell: spendingOf },
     { title: "Created", class: "number wide muted", cell: ({ createdAt }) => <Ago time={createdAt} /> },
     {
       title: "Actions",
@@ -107,7 +109,7 @@ export function KeysView(): VNode {
     },
   ];
 
-  const chosen = typeof dialog === "object" && { ...ACTIONS[dialog.action], of: dialog.of };
+  const chosen = typeof dialog === "object" && { ...ACTIONS[dialog.action], of: find(dialog.of.id) ?? dialog.of };
   const actions = (
     <button type="button" class="primary" onClick={() => setDialog("new")}>
       <Icon name="plus" /> New key
@@ -130,7 +132,7 @@ export function KeysView(): VNode {
           </div>
         )}
       </Loaded>
-      {dialog === "new" && <NewKeyDialog agents={agents} onCreated={setCreated} onClose={close} />}
+      {dialog === "new" && <NewKeyDialog agents={agents.data?.agents ?? []} onCreated={setCreated} onClose={close} />}
       {chosen && <chosen.Form of={chosen.of} onCreated={setCreated} onClose={close} />}
       {created && !dialog && (
         <Dialog title={`The key of ${created.name}`} verb="Done" onClose={() => setCreated(undefined)}>

@@ -139,7 +139,13 @@ function Shell(): VNode {
           )}
           <ThemeButton />
           {!me.open && (
-<button type="button" class="quiet square" aria-label="Sign out" title="Sign out" onClick={() => confirmLeaving(signOut)}>
+            <button
+              type="button"
+              class="quiet square"
+              aria-label="Sign out"
+              title="Sign out"
+              onClick={() => confirmLeaving(signOut)}
+            >
               <Icon name="leave" />
             </button>
           )}

@@ -1,5 +1,5 @@
 import { createContext } from "preact";
-import { useContext, useEffect, useState } from "preact/hooks";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { ApiError, Client } from "../api/client.js";
 import type { Me } from "../api/shapes.js";
 import { moment } from "../ui/format.js";
@@ -19,6 +19,8 @@ interface Session {
 export interface Door {
   /** Takes a key or an issuer's token. */
   signIn(key: string | undefined): Promise<void>;
+  /** Goes on with the key that a request is making, though that request ends the present one. It never rejects. */
+  changeKey(making: Promise<{ key: string }>): Promise<void>;
   signOut(): void;
 }
 
@@ -54,6 +56,7 @@ function endOf(credential: Me["credential"], { message }: Error): Error {
 export function useStanding(): [Standing | undefined, Door] {
   const [standing, setStanding] = useState<Standing>();
   const [redeem] = useState(takeCallback);
+  const changing = useRef(false);
 
   function leave(problem?: Error): void {
     if (problem) keepDrafts();
@@ -61,16 +64,25 @@ export function useStanding(): [Standing | undefined, Door] {
     setStanding({ problem });
   }
 
-  async function signIn(key: string | undefined): Promise<void> {
-    const me = await identify(key);
+  const signIn = async (key: string | undefined): Promise<void> => enter(key, await identify(key));
+
+  function enter(key: string | undefined, me: Me): void {
     if (key) sessionStorage.setItem(STORED_KEY, key);
     sessionStorage.setItem(STORED_CREDENTIAL, me.credential);
     const client = new Client(key, (refusal) => {
       // A request from before a later sign-in may be refused after it.
-      if ((sessionStorage.getItem(STORED_KEY) ?? undefined) !== key) return;
+      if (changing.current || (sessionStorage.getItem(STORED_KEY) ?? undefined) !== key) return;
       leave(endOf(me.credential, refusal));
     });
     setStanding({ session: { client, me } });
+  }
+
+  async function changeKey(making: Promise<{ key: string }>): Promise<void> {
+    changing.current = true;
+    const key = (await making.catch(() => undefined))?.key;
+    // If the server cannot be asked now, a sign-out would take the new key off the screen.
+    if (key) await signIn(key).catch(() => standing?.session && enter(key, standing.session.me));
+    changing.current = false;
   }
 
   const [tabs] = useState(() => new BroadcastChannel(document.baseURI));
@@ -80,7 +92,9 @@ export function useStanding(): [Standing | undefined, Door] {
     const resume = (key: string | undefined): void =>
       void signIn(key).catch((problem: ApiError) => {
         if (problem.status !== 401) return setStanding({ problem });
-        leave(key ? endOf(sessionStorage.getItem(STORED_CREDENTIAL) === "token" ? "token" : "key", problem) : undefined);
+        leave(
+          key ? endOf(sessionStorage.getItem(STORED_CREDENTIAL) === "token" ? "token" : "key", problem) : undefined,
+        );
         if (!key) tell("wanted");
       });
     tabs.onmessage = ({ data }: MessageEvent<Notice>) => {
@@ -104,5 +118,5 @@ export function useStanding(): [Standing | undefined, Door] {
     leave();
   }
 
-  return [standing, { signIn, signOut }];
+  return [standing, { signIn, changeKey, signOut }];
 }

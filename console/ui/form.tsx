@@ -10,13 +10,15 @@ export interface Values {
   number(name: string): number | undefined;
   /** `label` names a control that has no `Field` in the error. */
   json(name: string, label?: string): unknown;
-  /** The members of `all` whose field was edited. To save only those leaves alone what others have changed meanwhile. */
+  /** The members of `all` with an edited control, such as `pricing.amount` for `pricing`. Save only those. */
   edited<All extends object>(all: All): Partial<All>;
+  /** Takes what each control would show now. If an edited one has changed meanwhile, the first try to save is refused. */
+  requireSeen(stored: Record<string, unknown>): void;
 }
 
 function valuesOf(form: HTMLFormElement, edits: Edits): Values {
   const fields = new FormData(form);
-  const edited = new Set(edits.controls().map(({ name }) => name));
+  const edited = new Set(edits.controls().flatMap(({ name }) => [name, name.split(".")[0]]));
   const text = (name: string): string | undefined => fields.get(name)?.toString().trim() || undefined;
   return {
     text,
@@ -29,6 +31,7 @@ function valuesOf(form: HTMLFormElement, edits: Edits): Values {
         throw new FieldError(name, `This is not valid JSON: ${(error as Error).message}`, label);
       }
     },
+    requireSeen: (stored) => edits.requireSeen(stored),
     edited: <All,>(all: All) =>
       Object.fromEntries(Object.entries(all as object).filter(([name]) => edited.has(name))) as Partial<All>,
   };
@@ -81,7 +84,7 @@ export function Form({ class: className = "", action, onSubmit, disposable, draf
       class={`stack ${className}`}
       noValidate
       onInput={(event) => {
-        edits.note(event);
+        edits.note(event.target as Control);
         if (faults.size > 0) setFaults(new Map([...faults].filter(([control]) => control !== event.target)));
       }}
       onSubmit={(event) => {

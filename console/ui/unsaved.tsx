@@ -2,32 +2,56 @@
 
 import type { RefObject, VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { type Control, controlsOf } from "./faults.js";
+import { type Control, controlsOf, FieldError } from "./faults.js";
 
 /** In sessionStorage, with a form's `draft` after it. */
 const DRAFT = "errand.draft.";
+const QUOTED = 300;
 
-function differs(control: Control): boolean {
-  if (control instanceof HTMLSelectElement) return control.value !== control.dataset.initial;
-  if (control instanceof HTMLInputElement && ["checkbox", "radio"].includes(control.type)) {
-    return control.checked !== control.defaultChecked;
-  }
-  return control.value !== control.defaultValue;
+const isCheckable = (control: Control): control is HTMLInputElement => ["checkbox", "radio"].includes(control.type);
+
+const heldBy = (control: Control): string => (isCheckable(control) ? `${control.checked}` : control.value);
+
+/** A select does not say what it began with, so one that is no `ChoiceField` differs as soon as it is touched. */
+function initialOf(control: Control): string | undefined {
+  if (control instanceof HTMLSelectElement) return control.dataset.initial;
+  return isCheckable(control) ? `${control.defaultChecked}` : (control as HTMLTextAreaElement).defaultValue;
+}
+
+function wordValue(control: Control, value: string): string {
+  const options = control instanceof HTMLSelectElement ? [...control.options] : [];
+  const text = options.find((option) => option.value === value)?.text ?? value;
+  return text ? `“${text.length > QUOTED ? `${text.slice(0, QUOTED)}…` : text}”` : "nothing";
 }
 
 /** One form's edits since it was drawn, or last sent. */
 export class Edits {
-  readonly #touched = new Set<Control>();
+  /** What each control showed when it was first touched. Browsers change some text as they show it, so no other counts. */
+  readonly #seen = new Map<Control, string | undefined>();
 
-  readonly note = ({ target }: Event): void => void this.#touched.add(target as Control);
+  note(control: Control): void {
+    if (!this.#seen.has(control)) this.#seen.set(control, initialOf(control));
+  }
 
-  /** Only a control that was touched counts, since browsers change some text as they show it, such as its line ends. */
   controls(): Control[] {
-    return [...this.#touched].filter((control) => control.isConnected && differs(control));
+    return [...this.#seen].flatMap(([control, seen]) =>
+      control.isConnected && heldBy(control) !== seen ? [control] : [],
+    );
+  }
+
+  /** Throws, once, for an edit that would replace a stored value which its writer has not seen. */
+  requireSeen(stored: Record<string, unknown>): void {
+    for (const control of this.controls()) {
+      const now = `${stored[control.name] ?? ""}`;
+      if (now === this.#seen.get(control) || now === control.value.trim()) continue;
+      this.#seen.set(control, now);
+      const words = `Meanwhile this was changed to ${wordValue(control, now)}. Save again to replace that.`;
+      throw new FieldError(control.name, words);
+    }
   }
 
   forget(): void {
-    this.#touched.clear();
+    this.#seen.clear();
   }
 }
 
@@ -60,12 +84,16 @@ export function keepDrafts(): void {
   }
 }
 
-function restoreDraft(form: HTMLFormElement, draft: string): void {
+async function restoreDraft(form: HTMLFormElement, draft: string): Promise<void> {
   const typed: Record<string, string> = JSON.parse(sessionStorage.getItem(DRAFT + draft) ?? "{}");
   sessionStorage.removeItem(DRAFT + draft);
-  for (const control of controlsOf(form).filter(({ name }) => Object.hasOwn(typed, name))) {
-    control.value = typed[control.name] as string;
+  for (const [name, value] of Object.entries(typed)) {
+    const control = controlsOf(form).find((control) => control.name === name);
+    if (!control) continue;
+    control.value = value;
     for (const type of ["input", "change"]) control.dispatchEvent(new Event(type, { bubbles: true }));
+    // A choice may bring further fields, which are drawn by then.
+    await Promise.resolve();
   }
 }
 
@@ -108,7 +136,7 @@ export function useLeavingWarning(
     if (!element || !edits) return;
     const own: GuardedForm = { edits, draft, element, ask: (answer) => setAsking({ answer }) };
     guarded.add(own);
-    if (draft) restoreDraft(element, draft);
+    if (draft) void restoreDraft(element, draft);
     return () => void guarded.delete(own);
   }, [edits, draft]);
   if (!asking) return null;

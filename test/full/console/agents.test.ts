@@ -141,7 +141,7 @@ test("saving an agent changes only what was edited, and does not bring back one 
   await field("Name").fill("Porter");
   await shop.api("DELETE", route);
   await button("Save").click();
-  await textOf(alert).toContain("No deployment");
+  await textOf(alert).toContain("has been deleted");
   expect((await shop.json("GET", "/developer/deployments")).deployments).toEqual([]);
 });
 

@@ -83,9 +83,7 @@ export function withBrowser() {
       dialog: page.getByRole("dialog"),
       /** What is said beside the field with this label. */
       fault: (name: string) =>
-        page
-          .locator(".field", { has: page.getByText(name, { exact: true }) })
-          .getByRole("alert"),
+        page.locator(".field", { has: page.getByText(name, { exact: true }) }).getByRole("alert"),
       alert: page.getByRole("alert"),
       head: page.locator(".page-head"),
       rows: page.locator("tbody tr"),
