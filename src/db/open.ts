@@ -19,6 +19,7 @@ import { inbox } from "./migrations/017-inbox.js";
 import { chatExchanges } from "./migrations/018-chat-exchanges.js";
 import { listingReviews } from "./migrations/019-listing-reviews.js";
 import { deletedAgents } from "./migrations/020-deleted-agents.js";
+import { unpushedCommits } from "./migrations/021-unpushed-commits.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -45,6 +46,7 @@ const MIGRATIONS: readonly Migration[] = [
   chatExchanges,
   listingReviews,
   deletedAgents,
+  unpushedCommits,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -55,9 +55,12 @@ export function buildCodingAgent(id: string, config: CodingConfig, resources: ()
     [VERIFICATION]: skill({
       name: "Code Verification",
       description:
-        "Judges a branch, a diff or the workspace against your criteria. Gives a verdict, with evidence for each criterion.",
+        "Judges a pull request, a branch, a diff or the workspace against your criteria. Gives a verdict, with evidence and findings by file and line.",
       tags: ["review", "verification", "quality", "testing"],
-      examples: ["A sixth login attempt within a minute gets a 429", "No query is built from request text"],
+      examples: [
+        "Review pull request 12 for security vulnerabilities",
+        "A sixth login attempt within a minute gets a 429",
+      ],
       data: data.verify,
       inputModes: [...MODES, ...PATCH_TYPES, ...FILE_MODES],
       outputModes: MODES,

@@ -1,8 +1,8 @@
-// Where a task works, the commit that it starts from, and the branch that it leaves for the next task of its context.
+// Where a task works, the commits that it finds and makes there, and what it leaves for the next task of its context.
 
 import { type SkillContext, SkillError } from "../../agents/skill.js";
 import type { AgentRole } from "../../protocol/routa.js";
-import { patchBetween } from "./git.js";
+import { ForgeUnavailable } from "./forge/api.js";
 import type { Provider } from "./providers.js";
 import { type CodingTask, refuse } from "./request.js";
 import type { Resources, Workspace } from "./resources.js";
@@ -17,22 +17,38 @@ export interface Assignment {
   provider: string | undefined;
   /** The branch that an earlier task of the context made, and the commit that it began from. */
   earlier: ContextBranch | undefined;
+  reviewed: Reviewed | undefined;
 }
 
 export interface ContextBranch {
   branch: string;
   base: string;
+  /** The forge's branch that the work is proposed for. This and the rest are only in a workspace from a URL. */
+  target?: string | undefined;
+  /** The branch's commit on the forge, when that was last seen. */
+  pushed?: string | undefined;
+  /** Its commit here, if the forge does not have that yet. */
+  unpushed?: string | undefined;
+  pullRequest?: { number: number; url: string } | undefined;
+}
+
+/** What the context's latest review on a forge was of. */
+export interface Reviewed {
+  pullRequest?: number | undefined;
+  branch?: string | undefined;
 }
 
 interface Session {
   workspaceId: string;
   provider?: string;
   earlier?: ContextBranch;
+  reviewed?: Reviewed;
 }
 
-// A context's state is the result of these two steps in its latest task, so it needs no table of its own.
+// A context's state is the result of these steps in its latest task, so it needs no table of its own.
 const SESSION_STEP = "session";
-const BRANCH_STEP = "branch";
+export const BRANCH_STEP = "branch";
+export const REVIEWED_STEP = "reviewed";
 
 /** Enough to see past tasks that were refused or canceled before their first step. */
 const TURNS_READ = 10;
@@ -42,8 +58,9 @@ async function lastSession(ctx: SkillContext): Promise<Session | undefined> {
   for (const { steps } of (await ctx.history({ limit: TURNS_READ })).toReversed()) {
     const resultOf = (name: string): unknown => steps.findLast((step) => step.name === name)?.result;
     const session = resultOf(SESSION_STEP) as Session | undefined;
-    if (session)
-      return { ...session, earlier: (resultOf(BRANCH_STEP) as ContextBranch | undefined) ?? session.earlier };
+    if (!session) continue;
+    const earlier = (resultOf(BRANCH_STEP) as ContextBranch | undefined) ?? session.earlier;
+    return { ...session, earlier, reviewed: (resultOf(REVIEWED_STEP) as Reviewed | undefined) ?? session.reviewed };
   }
   return undefined;
 }
@@ -57,7 +74,7 @@ function find<T>(what: string, known: ReadonlyMap<string, T>, name: unknown): T 
 const first = (known: ReadonlyMap<string, unknown>): string | undefined => known.keys().next().value;
 
 export async function openAssignment(resources: Resources, task: CodingTask, ctx: SkillContext): Promise<Assignment> {
-  const { workspaceId, provider, earlier } = await ctx.step(SESSION_STEP, async (): Promise<Session> => {
+  const { workspaceId, provider, earlier, reviewed } = await ctx.step(SESSION_STEP, async (): Promise<Session> => {
     const before = await lastSession(ctx);
     const usual = resources.workspaces.has("default") ? "default" : first(resources.workspaces);
     const asked = task.data?.workspaceId ?? task.metadata.workspaceId ?? before?.workspaceId ?? usual;
@@ -67,9 +84,10 @@ export async function openAssignment(resources: Resources, task: CodingTask, ctx
     }
     const chosen = task.data?.provider ?? task.metadata.provider ?? before?.provider;
     const provider = chosen === undefined ? undefined : find("provider", resources.providers, chosen).name;
-    return { workspaceId: name, provider, earlier: before?.earlier };
+    return { workspaceId: name, provider, earlier: before?.earlier, reviewed: before?.reviewed };
   });
-  return { resources, task, ctx, provider, earlier, workspace: find("workspace", resources.workspaces, workspaceId) };
+  const workspace = find("workspace", resources.workspaces, workspaceId);
+  return { resources, task, ctx, provider, earlier, reviewed, workspace };
 }
 
 export function providerFor({ resources, provider }: Assignment, role: AgentRole): Provider {
@@ -86,7 +104,7 @@ export async function findCommit({ workspace }: Assignment, name: string | undef
 }
 
 /** Where a task's work begins. */
-export interface Start {
+export interface Start extends Omit<ContextBranch, "branch"> {
   commit: string;
   /** What the diff is taken against: where the context's first task began. */
   base: string;
@@ -100,59 +118,38 @@ export async function contextStart({ earlier, workspace }: Assignment): Promise<
   return commit ? { ...earlier, commit } : undefined;
 }
 
-export function findStart(assignment: Assignment): Promise<Start> {
-  return assignment.ctx.step("start", async () => {
-    const named = assignment.task.data?.base;
-    const start = named === undefined ? await contextStart(assignment) : undefined;
-    if (start) return start;
-    const commit = await findCommit(assignment, named);
-    return { commit, base: commit };
-  });
+/** Leaves news of the branch for the context's next task. */
+export function recordBranch({ ctx }: Assignment, branch: ContextBranch): Promise<ContextBranch> {
+  return ctx.step(BRANCH_STEP, () => branch, { id: JSON.stringify(branch) });
 }
 
-/** Puts the commit on the context's branch, or on a new one if that is checked out or has moved meanwhile. */
-export function saveBranch({ ctx, task, workspace }: Assignment, start: Start, commit: string): Promise<ContextBranch> {
-  const save = async (): Promise<ContextBranch> => {
-    const { repository } = workspace;
-    const { branch, base } = start;
-    const fresh = `errand/${task.id}`;
-    try {
-      if (branch && (await repository.moveBranch(branch, start.commit, commit))) return { branch, base };
-      if (await repository.moveBranch(fresh, undefined, commit)) return { branch: fresh, base };
-      throw new Error(`${fresh} exists already.`);
-    } catch (cause) {
-      throw new SkillError(`The work is in commit ${commit}, but got no branch. ${(cause as Error).message}`, {
-        cause,
-      });
-    }
-  };
-  // A retry gets further than what its task saved before it failed.
-  return ctx.step(BRANCH_STEP, save, { id: commit });
+/** A step calls this before it uses commits of an earlier one, which may have run on a node with another clone. */
+export async function obtain({ workspace, ctx }: Assignment, ...commits: string[]): Promise<void> {
+  try {
+    for (const commit of commits) await workspace.remote?.clone.obtain(commit, ctx.signal);
+  } catch (cause) {
+    if (!(cause instanceof ForgeUnavailable)) throw cause;
+    throw new SkillError(`The forge is unavailable. Retry this task once it is back. ${cause.message}`, { cause });
+  }
 }
 
-/** Sends the two artifacts of a task that made a branch: `result` and `diff`. */
-export function report(
-  { ctx, workspace }: Assignment,
-  { branch, base }: ContextBranch,
-  commit: string,
-  details: object,
-): Promise<void> {
-  const send = async (): Promise<void> => {
-    const { repository } = workspace;
-    const files = await repository.changedFiles(base, commit);
-    const { text, truncated } = await patchBetween(repository, base, commit);
-    const data = { workspaceId: workspace.name, branch, base, commit, files, diffTruncated: truncated, ...details };
-    await ctx.artifact({ artifactId: "result", name: "result", parts: [{ data }] }, { lastChunk: true });
-    await ctx.artifact(
-      { artifactId: "diff", name: "diff", parts: [{ text, mediaType: "text/x-diff" }] },
-      { lastChunk: true },
-    );
-  };
-  return ctx.step("report", send, { id: JSON.stringify([commit, details]) });
+/** A commit that any node can obtain. */
+export async function makeCommit(
+  { workspace, task, ctx }: Assignment,
+  tree: string,
+  parents: string[],
+  message: string,
+): Promise<string> {
+  const commit = await workspace.repository.commit(tree, parents, message);
+  await workspace.remote?.clone.keep(commit, parents, task.id, ctx.signal);
+  return commit;
+}
+
+export function titleOf(request: string): string {
+  const line = request.split("\n", 1)[0]?.trim() ?? "";
+  return line.length > SUBJECT_CHARACTERS ? `${line.slice(0, SUBJECT_CHARACTERS - 3)}...` : line;
 }
 
 export function commitMessage({ task }: Assignment, request: string, summary: string): string {
-  const line = request.split("\n", 1)[0]?.trim() ?? "";
-  const subject = line.length > SUBJECT_CHARACTERS ? `${line.slice(0, SUBJECT_CHARACTERS - 3)}...` : line;
-  return `${subject}\n\n${summary}\n\nErrand-Task: ${task.id}`;
+  return `${titleOf(request)}\n\n${summary}\n\nErrand-Task: ${task.id}`;
 }

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { agentFields, consentFrom, retentionField } from "../../agents/agent-config.js";
 import { duration } from "../../protocol/duration.js";
 import { AgentRole } from "../../protocol/routa.js";
+import { checkSource, remoteFields } from "./forge/settings.js";
 
 export const TOOL_KINDS = [
   "read",
@@ -68,13 +69,16 @@ const mcpServers = z.record(z.string(), mcpServer).superRefine((servers, context
   }
 });
 
-const workspace = z.strictObject({
-  path: z.string().min(1),
-  base: z.string().min(1).optional(),
-  setup: shellLines,
-  checks: shellLines,
-  env,
-});
+const workspace = z
+  .strictObject({
+    path: z.string().min(1).optional(),
+    ...remoteFields,
+    base: z.string().min(1).optional(),
+    setup: shellLines,
+    checks: shellLines,
+    env,
+  })
+  .superRefine(checkSource);
 
 const atLeastOne = (entries: object): boolean => Object.keys(entries).length > 0;
 
@@ -95,6 +99,7 @@ export const codingAgent = z
     sandbox: argv.optional(),
     inheritEnv: z.array(variable).default(["PATH", "HOME", "LANG"]),
     worktreeDir: z.string().min(1).optional(),
+    cloneDir: z.string().min(1).default(".errand/clones"),
     maxWorktrees: z.int().positive().default(4),
     maxParallel: z.int().positive().default(3),
     timeout: deadline.optional(),

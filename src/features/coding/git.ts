@@ -1,4 +1,4 @@
-// All that Errand does with git: running it, the user's repository, trees made from folders, and diffs.
+// Git on this machine: running it, a workspace's repository, trees made from folders, and diffs.
 
 import { isUtf8 } from "node:buffer";
 import { spawn } from "node:child_process";
@@ -6,6 +6,8 @@ import { once } from "node:events";
 import { cp, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { Writable } from "node:stream";
+import { pipeline } from "node:stream/promises";
 import { SkillError } from "../../agents/skill.js";
 
 export type Environment = Readonly<Record<string, string>>;
@@ -14,7 +16,9 @@ interface GitOptions {
   cwd: string;
   env: Environment;
   /** The only way in for a caller's text, which is never an argument. */
-  input?: string;
+  input?: string | AsyncIterable<Buffer>;
+  /** Takes what git prints, in place of the result's `text`. */
+  output?: Writable;
   /** Of the input and the output. */
   encoding?: "utf8" | "latin1";
   /** Git's own, as `name=value`. */
@@ -55,7 +59,16 @@ const STDERR_CHARACTERS = 2000;
 export const fields = (text: string): string[] => text.split("\0").filter(Boolean);
 
 export async function git(args: string[], options: GitOptions): Promise<GitOutput> {
-  const { cwd, env, input, signal, encoding = "utf8", accept = [], limit = Number.POSITIVE_INFINITY } = options;
+  const {
+    cwd,
+    env,
+    input = "",
+    output,
+    signal,
+    encoding = "utf8",
+    accept = [],
+    limit = Number.POSITIVE_INFINITY,
+  } = options;
   const settings = [...SETTINGS, ...(options.settings ?? [])].flatMap((setting) => ["-c", setting]);
   // Detached, so that Ctrl-C on the server does not fail a task that the next start could finish.
   const child = spawn("git", [...settings, ...args], {
@@ -67,17 +80,20 @@ export async function git(args: string[], options: GitOptions): Promise<GitOutpu
   const chunks: Buffer[] = [];
   let size = 0;
   let stderr = "";
-  child.stdout.on("data", (chunk: Buffer) => {
+  const collect = (chunk: Buffer): void => {
     chunks.push(chunk);
     size += chunk.length;
     if (size > limit) child.stdout.destroy();
-  });
+  };
+  if (!output) child.stdout.on("data", collect);
   child.stderr.setEncoding("utf8").on("data", (text: string) => {
     stderr = (stderr + text).slice(-STDERR_CHARACTERS);
   });
   // Git may end without reading its input, and its exit code then says why.
-  child.stdin.on("error", () => {}).end(input ?? "", encoding);
-  const [code] = await once(child, "close");
+  child.stdin.on("error", () => {});
+  if (typeof input === "string") child.stdin.end(input, encoding);
+  else pipeline(input, child.stdin).catch(() => {});
+  const [[code]] = await Promise.all([once(child, "close"), output && pipeline(child.stdout, output)]);
   const truncated = size > limit;
   if (code !== 0 && !truncated && !accept.includes(code)) {
     throw new SkillError(`git ${args[0]} failed: ${stderr.trim() || `exit code ${code}`}`);
@@ -100,7 +116,7 @@ interface Layout {
 }
 
 /**
- * The user's repository. It is only ever given new objects and branches under `errand/`: no command here
+ * The user's repository, or Errand's own clone. The user's is only ever given new objects and branches under `errand/`: no command here
  * writes to the user's files, index, HEAD or config, or runs a hook.
  */
 export class Repository {
@@ -130,6 +146,18 @@ export class Repository {
 
   async changedFiles(from: string, to: string): Promise<string[]> {
     return fields((await this.git(["diff-tree", "-r", "-z", "--name-only", from, to])).text);
+  }
+
+  /** Undefined if the commit has no such file. One that is too large to count has any line. */
+  async countLines(commit: string, file: string): Promise<number | undefined> {
+    if (/^\.\.?(\/|$)|\p{Cc}/u.test(file)) return undefined;
+    const { text, truncated } = await this.git(["cat-file", "--batch"], {
+      input: `${commit}:${file}\n`,
+      limit: PATCH_BYTES,
+    });
+    if (!/^\w+ blob \d+\n/.test(text)) return undefined;
+    // Git puts a line before the file and a line break after it.
+    return truncated ? Number.POSITIVE_INFINITY : text.replace(/\n\n?$/, "").split("\n").length - 1;
   }
 
   commit(tree: string, parents: string[], message: string): Promise<string> {
@@ -242,7 +270,7 @@ export class Staging {
 }
 
 /** Gives `use` a path at which there is no file yet, and none afterwards. */
-async function withScratchFile<T>(use: (path: string) => Promise<T>): Promise<T> {
+export async function withScratchFile<T>(use: (path: string) => Promise<T>): Promise<T> {
   const folder = await mkdtemp(join(tmpdir(), "errand-git-"));
   try {
     return await use(join(folder, "scratch"));

@@ -1,11 +1,13 @@
 import type { Agent } from "../../agents/agent.js";
 import { isPostgresUrl } from "../../db/open.js";
-import { agentsOfKind, type Base, type Feature } from "../feature.js";
+import { agentsOfKind, type Base, type Feature, type Stop } from "../feature.js";
 import type { CodingConfig } from "./config.js";
+import { forgeSecretsOf } from "./forge/settings.js";
+import { leftoversOfDeleted } from "./leftovers.js";
 import type { Resources } from "./resources.js";
 
 async function open(
-  { config }: Base,
+  { config, db, outbound }: Base,
   id: string,
   settings: CodingConfig,
   walletKey: string | undefined,
@@ -15,22 +17,39 @@ async function open(
   const secrets = [config.secret, config.apiKey, databaseUrl, walletKey?.slice("0x".length)].filter(
     (secret) => secret !== undefined,
   );
-  return openResources(settings, { baseDir: config.baseDir, env: config.env, secrets }).catch((cause: Error) => {
+  secrets.push(...forgeSecretsOf(agentsOfKind<CodingConfig>(config, "coding")));
+  const server = { baseDir: config.baseDir, env: config.env, secrets, agentId: id, db, outbound };
+  return openResources(settings, server).catch((cause: Error) => {
     throw new Error(`The coding agent "${id}" cannot start. ${cause.message}`, { cause });
   });
+}
+
+async function checkRemotes({ log }: Base, opened: Resources[]): Promise<Stop> {
+  const { checkRemote } = await import("./forge/remote.js");
+  const stopped = new AbortController();
+  const checks = opened
+    .flatMap(({ workspaces }) => [...workspaces.values()])
+    .map(({ name, remote }) => remote && checkRemote(remote, name, log, stopped.signal));
+  return async () => {
+    stopped.abort();
+    await Promise.all(checks);
+  };
 }
 
 /** Coding agents, which work in git worktrees. Their processes are kept from the server's secrets and `walletKey`. */
 export async function codingFeature(base: Base, walletKey: string | undefined): Promise<Feature> {
   const agents: Agent[] = [];
+  const opened: Resources[] = [];
   for (const { id, ...settings } of agentsOfKind<CodingConfig>(base.config, "coding")) {
     const { buildCodingAgent } = await import("./agent.js");
     let opening: Promise<Resources> | undefined;
     const resources = (): Promise<Resources> => (opening ??= open(base, id, settings, walletKey));
     // A command that works beside the server needs neither git nor the workspaces.
-    const { warnings = [] } = base.config.serving ? await resources() : {};
-    for (const warning of warnings) base.log.warn({ agent: id }, warning);
+    const ready = base.config.serving ? await resources() : undefined;
+    for (const warning of ready?.warnings ?? []) base.log.warn({ agent: id }, warning);
+    if (ready) opened.push(ready);
     agents.push(buildCodingAgent(id, settings, resources));
   }
-  return { agents, ...(agents.length > 0 && (await import("./leftovers.js")).leftoversOfDeleted(base)) };
+  // Also with no agent, since one that has been taken out of the file may have left commits.
+  return { agents, ...leftoversOfDeleted(base), ...(opened.length > 0 && { start: () => checkRemotes(base, opened) }) };
 }

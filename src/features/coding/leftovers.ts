@@ -1,4 +1,4 @@
-// Worktrees that outlived their step, because after a power cut no watchdog was left to remove them.
+// What a task may leave: commits that were never pushed, and worktrees that no watchdog removed after a power cut.
 
 import { existsSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
@@ -6,6 +6,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { agentsOfKind, type Base, type Feature } from "../feature.js";
 import type { CodingConfig } from "./config.js";
+import { deleteUnpushed } from "./forge/unpushed.js";
 
 /** Its id is that of a task which has been deleted. */
 const LEFTOVERS_JOB = "remove-worktrees";
@@ -32,6 +33,8 @@ export function leftoversOfDeleted({ config, db, jobs }: Base): Feature {
     hook: {
       name: "coding",
       async deleted(tx, taskIds) {
+        deleteUnpushed(db, tx, taskIds);
+        if (agents.length === 0) return;
         const select = `SELECT id FROM tasks WHERE id ${inList} AND agent || '' ${inList}`;
         const lists = [JSON.stringify(taskIds), JSON.stringify(agents.map(({ id }) => id))];
         for (const { id } of await tx.all<{ id: string }>(select, lists))

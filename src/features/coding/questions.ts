@@ -3,7 +3,7 @@
 
 import type { Answer, Stored } from "../../agents/skill.js";
 import type { AgentRole } from "../../protocol/routa.js";
-import type { Assignment } from "./assignment.js";
+import { type Assignment, makeCommit, obtain } from "./assignment.js";
 import { Conversation, Question } from "./conversation.js";
 import { withChanges } from "./git.js";
 import { ASK_TOOL } from "./presets.js";
@@ -136,7 +136,8 @@ export async function workWithQuestions<Result extends object>(
       return { at: current, prompt: `The answer to your question: ${wordsIn(last.answer)}` };
     }
     await dismiss();
-    // No branch holds the commit, and another node's clone may never have had it.
+    if (last?.kept) await obtain(assignment, last.kept);
+    // No branch holds the commit, so in the user's repository git may have collected it.
     const kept = last?.kept && (await repository.resolve(last.kept));
     const prompt = paragraphs(await work.firstPrompt(), retelling(exchanges, Boolean(last?.kept) && !kept));
     const at = await putToWork(assignment, work, kept, retried || last !== undefined);
@@ -154,7 +155,7 @@ export async function workWithQuestions<Result extends object>(
       return await work.perform(prompt, at).catch(async (error: unknown) => {
         if (!(error instanceof Question)) throw error;
         const tree = await at.changes();
-        const kept = tree && (await repository.commit(tree, [work.commit], "The work before a question"));
+        const kept = tree && (await makeCommit(assignment, tree, [work.commit], "The work before a question"));
         const { denied, unasked } = at.agent;
         asked = { story: at.agent.takeStory(), question: error.message, kept, denied, unasked };
         return { asked };

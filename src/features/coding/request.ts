@@ -22,10 +22,12 @@ const choices = z.strictObject({
     .optional()
     .describe("What must be true of the result"),
   branch: revision.optional().describe("The branch, tag or commit to judge"),
+  pullRequest: z.int().positive().optional().describe("The number of the pull request to judge"),
   diff: z.string().min(1).optional().describe("A patch to judge, applied to the base"),
   approvePlan: z.boolean().optional().describe("Ask the caller to approve the plan before any work"),
   allowEmpty: z.boolean().optional().describe("Complete the task even if no file was changed"),
   skipChecks: z.boolean().optional().describe("Do not run the workspace's checks"),
+  push: z.boolean().optional().describe("With false, the work is not pushed"),
 });
 
 /** What a caller may choose beside the text. Providers and workspaces are chosen by name, and only so. */
@@ -41,15 +43,16 @@ export function dataSchemas({ workspaces, providers }: CodingConfig): DataSchema
     workspaceId: z.enum(Object.keys(workspaces)).optional(),
     provider: z.enum(Object.keys(providers)).optional(),
   };
-  const { base, criteria, branch, diff, approvePlan, allowEmpty, skipChecks } = choices.shape;
+  const { base, criteria, branch, pullRequest, diff, approvePlan, allowEmpty, skipChecks, push } = choices.shape;
   const verify = z
-    .strictObject({ ...place, base, criteria, branch, diff })
-    .refine(({ branch, diff }) => branch === undefined || diff === undefined, "Give a branch or a diff, not both");
+    .strictObject({ ...place, base, criteria, branch, pullRequest, diff })
+    .refine(({ branch, diff }) => branch === undefined || diff === undefined, "Give a branch or a diff, not both")
+    .refine(({ branch, pullRequest }) => !branch || !pullRequest, "Give a branch or a pull request, not both");
   return {
     session: z.strictObject(place).optional(),
-    develop: z.strictObject({ ...place, base, allowEmpty, skipChecks }).optional(),
+    develop: z.strictObject({ ...place, base, allowEmpty, skipChecks, push }).optional(),
     verify: verify.optional(),
-    coordinate: z.strictObject({ ...place, base, criteria, approvePlan }).optional(),
+    coordinate: z.strictObject({ ...place, base, criteria, approvePlan, push }).optional(),
   };
 }
 
@@ -108,6 +111,9 @@ function fromUtf16(bytes: Buffer): Buffer {
 }
 
 const ITEM = /^[ \t]*(?:[-*•]|\d+[.)])[ \t]+(?:\[[ xX]\][ \t]+)?(?=\S)/m;
+
+/** The words before a list. */
+export const leadOf = (words: string): string => words.split(ITEM, 1)[0] ?? "";
 
 /** The items of a list in the text, each with its indented lines, or else the whole text as one criterion. */
 export function criteriaIn(words: string): string[] {

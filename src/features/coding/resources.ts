@@ -2,7 +2,10 @@ import { existsSync } from "node:fs";
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
+import type { Base } from "../feature.js";
 import type { CodingConfig } from "./config.js";
+import { NETWORK_VARIABLES } from "./forge/clone.js";
+import { openRemote, type Remote } from "./forge/remote.js";
 import { type Environment, git, Repository } from "./git.js";
 import { worktreeDirOf } from "./leftovers.js";
 import { mcpWarnings, openMcpServers, openProvider, type Provider, warningsOn } from "./providers.js";
@@ -48,7 +51,12 @@ export class Slots {
   }
 }
 
-export type Workspace = Omit<CodingConfig["workspaces"][string], "path"> & { name: string; repository: Repository };
+export type Workspace = Pick<CodingConfig["workspaces"][string], "base" | "setup" | "checks" | "env"> & {
+  name: string;
+  repository: Repository;
+  /** Of a workspace from a URL. */
+  remote: Remote | undefined;
+};
 
 /** What one coding agent works with: its settings, checked against this machine. */
 export interface Resources {
@@ -65,7 +73,8 @@ export interface Resources {
   ownEnv: Environment;
 }
 
-interface ServerSettings {
+interface ServerSettings extends Pick<Base, "db" | "outbound"> {
+  agentId: string;
   baseDir: string;
   env: Readonly<Record<string, string | undefined>>;
   /** Values that no child process may be given. */
@@ -74,7 +83,7 @@ interface ServerSettings {
 
 const OWN_VARIABLE = /^(ERRAND_|OMNIROUTE_API_KEY$)/;
 
-function pick(env: ServerSettings["env"], names: string[]): Environment {
+function pick(env: ServerSettings["env"], names: readonly string[]): Environment {
   return Object.fromEntries(names.flatMap((name) => (env[name] === undefined ? [] : [[name, env[name]]])));
 }
 
@@ -107,7 +116,7 @@ async function openRepository(name: string, path: string, env: Environment): Pro
 /** Throws if the agent could not work here, so that the operator hears of it before any caller does. */
 export async function openResources(
   config: CodingConfig,
-  { baseDir, env, secrets }: ServerSettings,
+  { baseDir, env, secrets, agentId, db, outbound }: ServerSettings,
 ): Promise<Resources> {
   function checkVariables(variables: Environment): Environment {
     for (const [name, value] of Object.entries(variables)) {
@@ -123,9 +132,13 @@ export async function openResources(
   await checkPrograms(ownEnv);
   const inherited = pick(env, config.inheritEnv);
   const workspaces = new Map<string, Workspace>();
-  for (const [name, { path, base, setup, checks, env }] of Object.entries(config.workspaces)) {
-    const repository = await openRepository(name, resolve(baseDir, path), ownEnv);
-    workspaces.set(name, { name, repository, base, setup, checks, env: checkVariables({ ...inherited, ...env }) });
+  const networkEnv = pick(env, NETWORK_VARIABLES);
+  const place = { db, outbound, cloneDir: resolve(baseDir, config.cloneDir), env: ownEnv, networkEnv };
+  for (const [name, { path = "", base, setup, checks, env, ...source }] of Object.entries(config.workspaces)) {
+    const remote = await openRemote(source, { ...place, names: [agentId, name] });
+    const repository = remote?.clone.repository ?? (await openRepository(name, resolve(baseDir, path), ownEnv));
+    const variables = checkVariables({ ...inherited, ...env });
+    workspaces.set(name, { name, repository, remote, base, setup, checks, env: variables });
   }
   const providers = new Map<string, Provider>();
   const machine = {

@@ -9,7 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { stripVTControlCharacters } from "node:util";
 import ms from "ms";
 import { SkillError, type Stored } from "../../agents/skill.js";
-import type { Assignment } from "./assignment.js";
+import { type Assignment, obtain } from "./assignment.js";
 import { type Environment, git, Staging } from "./git.js";
 import { prefixOf, removeLeftovers } from "./leftovers.js";
 import { Watchdog } from "./watchdog.js";
@@ -89,6 +89,7 @@ export async function useWorktree<T>(
   const { resources, task, ctx } = assignment;
   // The watchdog of a server that has only just died may be at the same work.
   if (retried) await removeLeftovers(resources.worktreeDir, task.id).catch(() => {});
+  await obtain(assignment, commit);
   if (resources.worktrees.full)
     ctx.progress(`Waiting for one of ${resources.config.maxWorktrees} worktrees to come free`);
   return resources.worktrees.use(ctx.signal, async () => {

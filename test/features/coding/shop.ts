@@ -80,8 +80,9 @@ export function shop(script: object[], { workspace = {}, files = undefined, prov
     config: {
       kind: "coding" as const,
       providers: { opencode: provider("opencode"), other: provider("other") },
-      workspaces: { default: { path: repo.path, ...workspace } },
+      workspaces: { default: "url" in workspace ? workspace : { path: repo.path, ...workspace } },
       worktreeDir,
+      cloneDir: join(home, "clones"),
       ...settings,
     },
     prompts: () => log().filter((entry) => entry.prompt),

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { judge, opinionSchema } from "../../../src/features/coding/skills/verify.js";
+import { judge, opinionSchema } from "../../../src/features/coding/verdict.js";
 import { upload } from "../files/site.js";
 import { GATE, opinion, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
@@ -30,11 +30,47 @@ describe("code-verification", () => {
         { criterion: "It is short", met: true, evidence: "Seen 1" },
         { criterion: "It is clear", met: true, evidence: "Seen 2" },
       ],
+      findings: [],
       checks: [{ command: "cat app.txt", passed: true, exitCode: 0, output: "feature" }],
     });
     expect(shop.prompts()).toMatchObject([{ name: "other", prompt: expect.stringContaining("+feature") }]);
     expect(shop.git("for-each-ref")).toBe(refs);
     await shop.expectTidy();
+  });
+
+  it("finds a branch that the text names, and gives findings by file and line", async () => {
+    const findings = [
+      { file: "./b/app.txt", line: 1, severity: "blocker", message: "Too short." },
+      { file: "app.txt", line: 2, message: "No such line." },
+      { file: "../gone.txt", line: 1, severity: "minor", message: "No such file." },
+    ];
+    const shop = await startShop([{ do: [{ json: { ...opinion("APPROVED", true).json, findings } }] }]);
+    shop.git("checkout", "-b", "feature/x");
+    writeFileSync(join(shop.path, "app.txt"), "feature\n");
+    shop.git("commit", "-am", "Feature");
+    shop.git("checkout", "main");
+    const task = await shop.send("Review the branch feature/x against main.", { skill: VERIFY });
+    expect(resultOf(task)).toMatchObject({
+      verdict: "NOT_APPROVED",
+      commit: shop.git("rev-parse", "feature/x"),
+      findings: [{ file: "app.txt", line: 1 }, { line: null, severity: "major" }, { line: null }],
+    });
+    expect(wordsOf(task)).toContain("- app.txt:1 (blocker): Too short.");
+  });
+
+  it("is blocked when a change is asked about and there is none", async () => {
+    const shop = await startShop([{ do: [opinion("APPROVED", true)] }]);
+    shop.git("branch", "merged");
+    for (const [text, data, reason] of [
+      ["Review the pull request for security vulnerabilities", {}, "There is no change to review. Name a branch"],
+      ["It is safe", { branch: "merged" }, "merged adds nothing"],
+      ["Review pull request 12", {}, "has no url"],
+    ] as const) {
+      const { verdict, summary } = resultOf(await shop.ask(VERIFY, text, data));
+      expect([verdict, summary]).toEqual(["BLOCKED", expect.stringContaining(reason)]);
+    }
+    expect(shop.prompts()).toEqual([]);
+    expect(resultOf(await shop.ask(VERIFY, "Review", { criteria: ["It is safe"] })).verdict).toBe("APPROVED");
   });
 
   it("lets a failing check outrank the GATE, even one that repairs it", async () => {

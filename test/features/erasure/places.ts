@@ -3,7 +3,9 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { Readable } from "node:stream";
 import { expect } from "vitest";
+import { UnpushedCommits } from "../../../src/features/coding/forge/unpushed.js";
 import { type NewDatabase, withSkill } from "../../engine/contract/store.js";
 import { startProvider } from "../../support/models.js";
 import { LOOPBACK, startReceiver } from "../../support/receiver.js";
@@ -21,7 +23,7 @@ export const textOfFolder = (dir: string) =>
 export const CLEANED = [
   ...["tasks", "task_log", "task_counts", "task_labels", "idempotency_keys", "context_state"],
   ...["files", "file_chunks", "file_uses", "file_quotas", "webhooks", "deliveries", "model_calls"],
-  "chat_exchanges",
+  ...["chat_exchanges", "unpushed_commits"],
 ];
 
 /** Every other table, with the reason why no caller's content stays in it. */
@@ -120,6 +122,8 @@ export async function startSite(newDatabase: NewDatabase) {
     const worktree = join(coding.config.worktreeDir, `errand-${session.taskId}-left`);
     mkdirSync(worktree);
     writeFileSync(join(worktree, "notes.txt"), marker);
+    const pack = Readable.from([Buffer.from(marker)]);
+    await new UnpushedCommits(server.host.db, "shop").add(marker, session.taskId, pack, new AbortController().signal);
     return [task.id, session.taskId];
   }
   return { server, plant, worktrees: coding.worktrees, coder: coding.config };

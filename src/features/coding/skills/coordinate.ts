@@ -1,20 +1,13 @@
 import { SkillError, type SkillResult } from "../../../agents/skill.js";
 import { DEVELOPMENT, VERIFICATION } from "../../../protocol/routa.js";
-import {
-  type Assignment,
-  type ContextBranch,
-  commitMessage,
-  findStart,
-  report,
-  type Start,
-  saveBranch,
-} from "../assignment.js";
+import { type Assignment, type ContextBranch, commitMessage, makeCommit, obtain, type Start } from "../assignment.js";
 import { ChildTasks, type EndedChild } from "../children.js";
+import { deliver, failureWith, findStart, report, saveBranch } from "../delivery.js";
 import { agreeOnPlan, type Plan, type PlanTask, readyIn } from "../plan.js";
 import { list, paragraphs, section } from "../prompts.js";
 import { requireWords } from "../request.js";
+import { describeFinding, type Verdict } from "../verdict.js";
 import { describeCheck } from "../worktree.js";
-import type { Verdict } from "./verify.js";
 
 // The requests below go to child tasks. The first line of each becomes a commit's subject.
 
@@ -38,7 +31,7 @@ function resolveRequest(request: string, { title, scope }: PlanTask, conflicts: 
   );
 }
 
-function fixRequest(request: string, { summary, criteria, checks }: Verdict): string {
+function fixRequest(request: string, { summary, criteria, findings = [], checks }: Verdict): string {
   const unmet = criteria
     .filter(({ met }) => met === false)
     .map(({ criterion, evidence }) => `${criterion}: ${evidence}`);
@@ -46,6 +39,7 @@ function fixRequest(request: string, { summary, criteria, checks }: Verdict): st
     "Fix what the review found",
     summary,
     section("Criteria that are not met", list(unmet)),
+    section("Findings", list(findings.map(describeFinding))),
     section("Checks that fail", paragraphs(...checks.filter((check) => !check.passed).map(describeCheck))),
     section("The work under review", request),
   );
@@ -120,8 +114,8 @@ export class Build {
     for (;;) {
       const data = { branch: this.head, base: this.base, criteria: this.plan.criteria };
       const gate = await this.childTasks.run<Verdict>(`verify:${this.fixes + 1}`, VERIFICATION, this.request, data);
-      const { verdict, summary, criteria, checks } = this.#take(gate);
-      this.verdict = { verdict, summary, criteria, checks };
+      const { verdict, summary, criteria, findings, checks } = this.#take(gate);
+      this.verdict = { verdict, summary, criteria, findings, checks };
       if (verdict !== "NOT_APPROVED" || this.fixes === MAX_FIXES) return;
       this.fixes += 1;
       const fixer = await this.#develop(`fix:${this.fixes}`, fixRequest(this.request, this.verdict), this.head);
@@ -141,9 +135,10 @@ export class Build {
     const sides: [string, string] = [this.head, work.commit];
     const title = `Merge: ${task.title}`;
     const merge = async (): Promise<{ commit: string; conflicts?: string[] }> => {
+      await obtain(this.assignment, ...sides);
       if ((await repository.mergeBase(...sides)) === this.head) return { commit: work.commit };
       const { tree, clean, conflicts } = await repository.merge(...sides);
-      const commit = await repository.commit(tree, sides, commitMessage(this.assignment, title, task.scope));
+      const commit = await makeCommit(this.assignment, tree, sides, commitMessage(this.assignment, title, task.scope));
       return clean ? { commit } : { commit, conflicts };
     };
     // A retry may merge the parts in another order.
@@ -155,20 +150,27 @@ export class Build {
     const request = resolveRequest(this.request, task, conflicts);
     const resolution = this.#take(await this.#develop(`resolve:${task.id}`, request, attempt.commit, true));
     const conclude = async (): Promise<string> => {
+      await obtain(this.assignment, resolution.commit);
       const left = await repository.unresolved(resolution.commit, ...sides);
       if (left.length > 0)
         throw new SkillError(`The task "${task.id}" still has merge conflicts in ${left.join(", ")}.`);
       const note = `Conflicts were resolved in ${conflicts.join(", ")}.`;
       // Made anew from the two sides, so that no commit with conflict markers is on the branch.
-      return repository.commit(`${resolution.commit}^{tree}`, sides, commitMessage(this.assignment, title, note));
+      return makeCommit(
+        this.assignment,
+        `${resolution.commit}^{tree}`,
+        sides,
+        commitMessage(this.assignment, title, note),
+      );
     };
     const commit = await ctx.step(`resolved:${task.id}`, conclude, { id: resolution.commit });
     this.#advance(commit, work, resolution);
   }
 
-  /** The GATE's task runs the checks, on the whole. */
+  /** The GATE's task runs the checks on the whole, and only the whole is pushed. */
   #develop(name: string, request: string, base: string, allowEmpty = false): Promise<EndedChild<ChildBranch>> {
-    return this.childTasks.run(name, DEVELOPMENT, request, { base, allowEmpty, skipChecks: true });
+    const choices = { base, allowEmpty, skipChecks: true, ...(this.assignment.workspace.remote && { push: false }) };
+    return this.childTasks.run(name, DEVELOPMENT, request, choices);
   }
 
   /** Notes a child that has ended, and gives its result or throws its failure. */
@@ -185,17 +187,22 @@ export class Build {
   }
 }
 
-async function saveAndReport(assignment: Assignment, start: Start, build: Build): Promise<ContextBranch> {
+async function save(assignment: Assignment, start: Start, build: Build): Promise<ContextBranch> {
   const saved = await saveBranch(assignment, start, build.head);
   const prune = async (): Promise<void> => {
     for (const { branch, commit } of build.merged)
       await assignment.workspace.repository.moveBranch(branch, commit, undefined);
   };
   await assignment.ctx.step("prune", prune, { id: build.head });
-  const { plan, verdict, fixes, children } = build;
-  await report(assignment, saved, build.head, { summary: plan.summary, ...verdict, fixes, children });
   return saved;
 }
+
+const detailsOf = ({ plan, verdict, fixes, children }: Build): object => ({
+  summary: plan.summary,
+  ...verdict,
+  fixes,
+  children,
+});
 
 /** Plan, build in parallel, merge, judge, and fix. */
 export async function coordinate(assignment: Assignment): Promise<SkillResult> {
@@ -208,13 +215,15 @@ export async function coordinate(assignment: Assignment): Promise<SkillResult> {
     await build.review();
   } catch (error) {
     if (!(error instanceof SkillError) || build.head === start.commit) throw error;
-    const { branch } = await saveAndReport(assignment, start, build);
-    throw new SkillError(`${error.message}\nThe work that was finished is on the branch ${branch}.`, {
-      metadata: { branch },
-      cause: error,
-    });
+    const saved = await save(assignment, start, build);
+    await report(assignment, saved, build.head, detailsOf(build));
+    throw await failureWith(assignment, error, "The work that was finished", saved, build.head);
   }
-  const { branch } = await saveAndReport(assignment, start, build);
-  const { verdict, summary } = build.verdict ?? {};
-  return { message: `${verdict}: ${summary}\n\nThe work is on the branch ${branch}.`, metadata: { branch, verdict } };
+  const { verdict, summary, checks = [] } = build.verdict ?? {};
+  const { where, metadata } = await deliver(assignment, await save(assignment, start, build), build.head, {
+    account: { request, summary: plan.summary, plan, verdict: build.verdict, checks },
+    details: detailsOf(build),
+    needless: build.merged.map(({ commit }) => commit),
+  });
+  return { message: `${verdict}: ${summary}\n\n${where}`, metadata: { ...metadata, verdict } };
 }

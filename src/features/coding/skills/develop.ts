@@ -1,7 +1,8 @@
 import { SkillError, type SkillResult, type Turn } from "../../../agents/skill.js";
 import { DEVELOPMENT, roleOf } from "../../../protocol/routa.js";
-import { type Assignment, commitMessage, findStart, report, saveBranch } from "../assignment.js";
+import { type Assignment, commitMessage, makeCommit } from "../assignment.js";
 import { Question } from "../conversation.js";
+import { deliver, failureWith, findStart, saveBranch } from "../delivery.js";
 import { historySection, list, paragraphs, section } from "../prompts.js";
 import { type AgentAtWork, HOW_TO_ASK, workWithQuestions } from "../questions.js";
 import { requireWords } from "../request.js";
@@ -62,7 +63,6 @@ async function hearOut({ task }: Assignment, prompt: string, at: AgentAtWork): P
 
 async function work(assignment: Assignment, request: string, from: string): Promise<Work> {
   const { ctx, task, workspace } = assignment;
-  const { repository } = workspace;
   const checked = (done: Work): Work => {
     const shortfall = shortfallOf(assignment, done, from);
     if (shortfall) throw shortfall;
@@ -80,7 +80,7 @@ async function work(assignment: Assignment, request: string, from: string): Prom
       const tree = await at.finalChanges();
       if (!tree) return checked({ ...outcome, commit: from });
       const message = commitMessage(assignment, outcome.finished ? request : `Unfinished: ${request}`, outcome.summary);
-      return checked({ ...outcome, commit: await repository.commit(tree, [from], message) });
+      return checked({ ...outcome, commit: await makeCommit(assignment, tree, [from], message) });
     },
   });
   return checked(done);
@@ -93,18 +93,13 @@ export async function develop(assignment: Assignment): Promise<SkillResult> {
   const start = await findStart(assignment);
   const { commit, summary, denied, unasked } = await work(assignment, request, start.commit).catch(async (cause) => {
     if (!(cause instanceof SkillError && "commit" in cause) || cause.commit === start.commit) throw cause;
-    const { branch } = await saveBranch(assignment, start, cause.commit as string);
-    throw new SkillError(`${cause.message}\nIts unfinished work is on the branch ${branch}.`, {
-      metadata: { branch },
-      cause,
-    });
+    const unfinished = cause.commit as string;
+    const saved = await saveBranch(assignment, start, unfinished);
+    throw await failureWith(assignment, cause, "Its unfinished work", saved, unfinished);
   });
   const saved = await saveBranch(assignment, start, commit);
-  const { branch } = saved;
   const checks = skipChecks ? [] : await runChecks(assignment, commit);
-  await report(assignment, saved, commit, { summary, checks, denied, unasked });
-  return {
-    message: `${summary}\n\nThe work is on the branch ${branch}. ${summarizeChecks(checks)}`,
-    metadata: { branch },
-  };
+  const delivery = { account: { request, summary, checks }, details: { summary, checks, denied, unasked } };
+  const { where, metadata } = await deliver(assignment, saved, commit, delivery);
+  return { message: `${summary}\n\n${where} ${summarizeChecks(checks)}`, metadata };
 }

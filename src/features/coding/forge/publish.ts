@@ -1,0 +1,197 @@
+// A context's branch on the forge: where the next task takes it up, its push, and its pull request.
+
+import { SkillError } from "../../../agents/skill.js";
+import {
+  type Assignment,
+  type ContextBranch,
+  commitMessage,
+  makeCommit,
+  recordBranch,
+  type Start,
+  titleOf,
+} from "../assignment.js";
+import { refuse } from "../request.js";
+import type { PullRequest } from "./api.js";
+import { type Account, isReady, markOf, sectionOf, withSection } from "./description.js";
+import type { Remote } from "./remote.js";
+import { forgeStep, Upstream } from "./upstream.js";
+
+const remoteOf = ({ workspace }: Assignment): Remote => workspace.remote as Remote;
+
+const contains = async ({ workspace }: Assignment, tip: string, commit: string): Promise<boolean> =>
+  (await workspace.repository.mergeBase(tip, commit)) === commit;
+
+async function pullRequestOf(
+  assignment: Assignment,
+  { branch, target, pullRequest }: ContextBranch,
+  signal: AbortSignal,
+): Promise<PullRequest | undefined> {
+  const { forge } = remoteOf(assignment);
+  if (!forge || target === undefined) return undefined;
+  const known = pullRequest && (await forge.get(pullRequest.number, signal));
+  // A person may have opened another for the branch, and a cancel may have kept ours from being noted.
+  return known?.state === "open" ? known : ((await forge.find(branch, target, signal)) ?? known);
+}
+
+/** The context's branch as it is now. Undefined once it has been merged, closed or deleted. */
+export async function branchOnForge(
+  assignment: Assignment,
+  upstream: Upstream,
+  signal: AbortSignal,
+): Promise<Start | undefined> {
+  const { earlier, ctx, workspace } = assignment;
+  if (!earlier) return undefined;
+  const { branch, unpushed } = earlier;
+  const ended = (how: string): undefined => void ctx.progress(`${how}, so this task starts from the base`);
+  const found = await pullRequestOf(assignment, earlier, signal);
+  if (found && found.state !== "open") return ended(`Pull request ${found.number} was ${found.state}`);
+  const tip = await upstream.tip(branch);
+  // It is gone once its task has been deleted, unless this node made it.
+  const isAhead = unpushed && (await upstream.find(unpushed)) && !(tip && (await contains(assignment, tip, unpushed)));
+  const commit = isAhead ? unpushed : tip;
+  if (!commit) return ended(`The forge has no branch ${branch}`);
+  const wanted = found?.target ?? earlier.target;
+  const target = wanted !== undefined && upstream.refs.ids.has(`refs/heads/${wanted}`) ? wanted : upstream.usualTarget;
+  const head = target === undefined ? undefined : await upstream.tip(target);
+  const base = (head && (await workspace.repository.mergeBase(head, commit))) ?? earlier.base;
+  if (base === commit && !found) return ended(`The branch ${branch} was merged`);
+  const pullRequest = found && { number: found.number, url: found.url };
+  return { branch, commit, base, target, pullRequest, pushed: isAhead ? earlier.pushed : tip };
+}
+
+/** Fetches, and gives where the task's work begins. */
+export function fetchStart(assignment: Assignment): Promise<Start> {
+  const named = assignment.task.data?.base;
+  return forgeStep(assignment, "fetch", { patience: "a minute" }, async (signal): Promise<Start> => {
+    const upstream = await Upstream.fetch(assignment, signal);
+    const start = named === undefined ? await branchOnForge(assignment, upstream, signal) : undefined;
+    if (start) return start;
+    const { commit, branch: target = upstream.usualTarget } = await upstream.require(named);
+    if (target === undefined && remoteOf(assignment).forge)
+      throw refuse("The repository has no default branch to open a pull request for. Set the workspace's base.");
+    return { commit, base: commit, target };
+  });
+}
+
+/**
+ * What the context's branch can take without force, after what people have done to it meanwhile. Undefined if they
+ * have ended it, rewritten it, or changed the same lines.
+ */
+async function onTopOf(
+  assignment: Assignment,
+  saved: ContextBranch,
+  tip: string | undefined,
+  commit: string,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const found = await pullRequestOf(assignment, saved, signal);
+  if (found && found.state !== "open") return undefined;
+  if (!tip) return saved.pushed ? undefined : commit;
+  // A merge would bring back what a rewrite took out.
+  if (saved.pushed && !(await contains(assignment, tip, saved.pushed))) return undefined;
+  if (await contains(assignment, commit, tip)) return commit;
+  const { tree, clean } = await assignment.workspace.repository.merge(tip, commit);
+  const message = commitMessage(assignment, `Merge ${saved.branch}`, "It had new commits on the forge.");
+  return clean ? makeCommit(assignment, tree, [tip, commit], message) : undefined;
+}
+
+/** Pushes to the context's branch if that can take the commit, and else to a branch of this task's own. */
+function push(
+  assignment: Assignment,
+  saved: ContextBranch,
+  commit: string,
+  { step, needless }: { step: string; needless: string[] },
+): Promise<{ branch: string; tip: string }> {
+  const { clone } = remoteOf(assignment);
+  const fresh = `errand/${assignment.task.id}`;
+
+  async function send(upstream: Upstream, signal: AbortSignal): Promise<{ branch: string; tip: string }> {
+    // An earlier attempt may have got through.
+    for (const branch of new Set([saved.branch, fresh])) {
+      const tip = await upstream.tip(branch);
+      if (tip && (await contains(assignment, tip, commit))) return { branch, tip };
+    }
+    const isFresh = saved.branch === fresh;
+    const before = await upstream.tip(saved.branch);
+    if (isFresh && before) throw new SkillError(`The forge has another branch named ${fresh}.`);
+    const joined = isFresh ? commit : await onTopOf(assignment, saved, before, commit, signal);
+    const [branch, tip] = joined ? [saved.branch, joined] : [fresh, commit];
+    if (branch === saved.target) throw new SkillError(`${branch} is the base, to which Errand never pushes.`);
+    await clone.push(tip, branch, signal);
+    return { branch, tip };
+  }
+
+  assignment.ctx.progress(`Pushing ${saved.branch}`);
+  return forgeStep(assignment, step, { patience: "a day", id: commit }, async (signal) => {
+    // With a base that it does not know, git would send the whole history.
+    const upstream = await Upstream.fetch(assignment, signal);
+    await clone.obtain(commit, signal);
+    const pushed = await send(upstream, signal);
+    await clone.forget(pushed.tip, saved.base, needless, signal);
+    return pushed;
+  });
+}
+
+/** Looks before it writes, and knows its own section by the commit. So no repeat opens or adds anything twice. */
+function propose(
+  assignment: Assignment,
+  pushed: ContextBranch,
+  commit: string,
+  account: Account,
+): Promise<ContextBranch["pullRequest"]> {
+  const { forge } = remoteOf(assignment);
+  const { branch, target } = pushed;
+  if (!forge || target === undefined) return Promise.resolve(undefined);
+  assignment.ctx.progress(`${pushed.pullRequest ? "Adding to" : "Opening"} the pull request`);
+  return forgeStep(assignment, "pull request", { patience: "a day", id: commit }, async (signal) => {
+    const section = sectionOf(commit, account);
+    let found = await pullRequestOf(assignment, pushed, signal);
+    const isTold = found?.body.includes(markOf(commit));
+    if (found?.state === "open") {
+      if (!isTold) await forge.describe(found.number, withSection(found.body, section), signal);
+    } else if (!found || (!isTold && found.number === pushed.pullRequest?.number)) {
+      // The context's own has ended without this commit. Any other is from before a crash, and a person has closed it.
+      const title =
+        titleOf(account.request)
+          .replace(/\p{Cc}/gu, " ")
+          .toWellFormed()
+          .trim() || branch;
+      found = await forge.open({ branch, target, title, body: section, draft: !isReady(account) }, signal);
+    }
+    return { number: found.number, url: found.url };
+  });
+}
+
+/** Pushes finished work, and opens its pull request or adds to it. The commits in `needless` went into it in another form. */
+export async function publish(
+  assignment: Assignment,
+  saved: ContextBranch,
+  commit: string,
+  account: Account,
+  needless: string[],
+): Promise<ContextBranch> {
+  const { branch, tip } = await push(assignment, saved, commit, { step: "push", needless });
+  const { base, target } = saved;
+  const pushed = {
+    branch,
+    base,
+    target,
+    pushed: tip,
+    ...(branch === saved.branch && { pullRequest: saved.pullRequest }),
+  };
+  await recordBranch(assignment, pushed);
+  const pullRequest = await propose(assignment, pushed, commit, account).catch((cause: unknown) => {
+    if (!(cause instanceof SkillError)) throw cause;
+    const message = `The work is on the branch ${branch}, but has no pull request that tells of it. ${cause.message}`;
+    throw new SkillError(message, { metadata: { branch }, cause });
+  });
+  return pullRequest ? recordBranch(assignment, { ...pushed, pullRequest }) : pushed;
+}
+
+/** Work that failed goes to a branch of the task's own, and so into no pull request. Gives that branch. */
+export async function publishUnfinished(assignment: Assignment, saved: ContextBranch, commit: string): Promise<string> {
+  const own = { branch: `errand/${assignment.task.id}`, base: saved.base, target: saved.target };
+  const { tip } = await push(assignment, own, commit, { step: "push unfinished", needless: [] });
+  if (own.branch === saved.branch) await recordBranch(assignment, { ...own, pushed: tip });
+  return own.branch;
+}
