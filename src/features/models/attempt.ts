@@ -4,6 +4,7 @@ import { isObject } from "../../protocol/json.js";
 import type { AnswerGate } from "./answer-gate.js";
 import { AnswerError, type Stage } from "./faults.js";
 import { type Counts, countsIn } from "./measure.js";
+import { PlainText } from "./plain-text.js";
 import type { CallOptions, StreamPart } from "./types.js";
 import type { VendorModel } from "./vendors/vendor-model.js";
 import { watchFetches } from "./watched-fetch.js";
@@ -57,23 +58,35 @@ export class Attempt {
     const { firstTokenMs, idleMs, thinkingMs } = this.deadlines;
     this.#allowSilence(firstTokenMs);
     this.#thinking = this.#stallAfter(Math.max(thinkingMs, firstTokenMs, idleMs));
+    const plainText = new PlainText((part) => {
+      try {
+        if (!stop.signal.aborted) this.#take(part);
+      } catch (error) {
+        stop.abort(error);
+      }
+    });
     watchFetches(stop.signal, {
       sending: () => (this.stage = "sent"),
       responded: (ok) => (this.stage = ok ? "accepted" : "refused"),
       received: (bytes) => this.#received(bytes),
+      take: (data) => !options.includeRawChunks && plainText.take(data),
     });
     try {
       const { stream } = await model.doStream({ ...options, includeRawChunks: true, abortSignal: stop.signal });
       for await (const part of stream) {
+        // The SDK gives its last parts when the stream ends, with no event to cause them.
+        plainText.flush();
         if (part.type === "raw") {
           this.#event = part.rawValue;
           this.countedSoFar = countsIn(part.rawValue) ?? this.countedSoFar;
         }
         if (part.type !== "raw" || options.includeRawChunks) this.#take(part);
+        plainText.follow(part);
       }
       stop.signal.throwIfAborted();
       this.answer.end(options.maxOutputTokens);
     } catch (error) {
+      plainText.flush();
       const reason = stop.signal.aborted ? stop.signal.reason : error;
       stop.abort();
       throw reason;
