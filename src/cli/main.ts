@@ -1,6 +1,9 @@
 #!/usr/bin/env node
+import * as nodeModule from "node:module";
 import { remark } from "./output.js";
-import { createProgram } from "./program.js";
+
+// From Node 22 on. Most of a start is spent on compiling modules.
+(nodeModule as { enableCompileCache?(): unknown }).enableCompileCache?.();
 
 const asked = process.argv[2];
 
@@ -10,6 +13,7 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 });
 
 try {
+  const { createProgram } = await import("./program.js");
   const program = await createProgram(asked);
   await program.parseAsync();
 } catch (error) {

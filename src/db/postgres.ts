@@ -113,7 +113,7 @@ class Session implements Transaction {
     const sql = `UPDATE ${table} SET ${columns.map((column) => `${column} = changed.${column}`)}
       FROM json_populate_recordset(NULL::${table}, ?) AS changed
       WHERE ${table}.id = changed.id AND ${table}.id ${SYNTAX.inList}`;
-    this.write(sql, [JSON.stringify(rows), JSON.stringify(rows.map((row) => row.id))]);
+    this.write(sql, [JSON.stringify(rows, [...columns, "id"]), JSON.stringify(rows.map((row) => row.id))]);
   }
 
   async lock(...names: string[]): Promise<void> {

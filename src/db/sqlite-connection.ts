@@ -23,9 +23,15 @@ export function faultOf(error: unknown): A2AError | undefined {
   return cause ? unavailable(cause[1], error) : undefined;
 }
 
+interface Shape {
+  names: string[];
+  blank: Record<string, unknown>;
+}
+
 export class Connection implements Transaction {
   readonly commitListeners = new Set<() => void>();
   readonly #statements = new Map<string, Sqlite.Statement>();
+  readonly #shapes = new Map<Sqlite.Statement, Shape>();
 
   /** `failed` hears of each fault of the storage, and gives the error to throw. */
   constructor(
@@ -63,7 +69,26 @@ export class Connection implements Transaction {
   }
 
   async all<Row>(sql: string, values: readonly SqlValue[] = []): Promise<Row[]> {
-    return this.#with(sql, (statement) => statement.all(values) as Row[]);
+    return this.#with(sql, (statement) => this.#rowsOf<Row>(statement, values));
+  }
+
+  /** The driver's own objects are hash tables to V8, slow to make and slower to copy. Copies of one object are neither. */
+  #rowsOf<Row>(statement: Sqlite.Statement, values: readonly SqlValue[]): Row[] {
+    const lists = statement.raw(true).all(values) as SqlValue[][];
+    statement.raw(false);
+    if (lists.length === 0) return [];
+    let shape = this.#shapes.get(statement);
+    if (shape?.names.length !== lists[0]?.length) {
+      const names = statement.columns().map(({ name }) => name);
+      shape = { names, blank: JSON.parse(JSON.stringify(Object.fromEntries(names.map((name) => [name, null])))) };
+      this.#shapes.set(statement, shape);
+    }
+    const { names, blank } = shape as Shape;
+    return lists.map((list) => {
+      const row = { ...blank };
+      for (let column = 0; column < names.length; column++) row[names[column] as string] = list[column];
+      return row as Row;
+    });
   }
 
   async get<Row>(sql: string, values: readonly SqlValue[] = []): Promise<Row | undefined> {
@@ -87,6 +112,7 @@ export class Connection implements Transaction {
   }
 
   insertMany<Row>(table: string, columns: readonly (keyof Row & string)[], rows: readonly Row[]): void {
+    if (rows.length === 0) return;
     this.#forEach(`INSERT INTO ${table} (${columns}) VALUES (${columns.map(() => "?")})`, columns, rows);
   }
 
@@ -95,13 +121,15 @@ export class Connection implements Transaction {
     columns: readonly (keyof Row & string)[],
     rows: readonly Row[],
   ): void {
+    if (rows.length === 0) return;
     const sql = `UPDATE ${table} SET ${columns.map((column) => `${column} = ?`)} WHERE id = ?`;
     this.#forEach(sql, [...columns, "id"], rows);
   }
 
   #forEach<Row>(sql: string, columns: readonly (keyof Row)[], rows: readonly Row[]): void {
     this.#with(sql, (statement) => {
-      for (const row of rows) statement.run(columns.map((column) => row[column]));
+      // As arguments, since the driver is slow to read an array.
+      for (const row of rows) statement.run(...columns.map((column) => row[column]));
     });
   }
 

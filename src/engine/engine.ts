@@ -20,15 +20,16 @@ import { SkillError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { accept, acceptCallback, type Callback } from "./intake.js";
 import { reply, snapshot, streamOut, type Waiting } from "./observe.js";
-import { type ChangePlan, planChanges, type Resumed, resume } from "./resume.js";
+import type { ChangePlan, Resumed } from "./resume.js";
 import { defineDiscarding } from "./retry/copied-log.js";
-import { latestOf, type RetryRequest, retryTask } from "./retry/retry.js";
+import type { RetryRequest } from "./retry/retry.js";
 import { Frames } from "./run/frame.js";
 import { tendLimits } from "./run/step-limits.js";
 import { Runs, Slots } from "./runs.js";
 import type { EngineOptions, Runtime } from "./runtime.js";
 import { Scheduler } from "./scheduler.js";
 import { type Sequels, TASKS_TOPIC, taskCommits } from "./store/batch.js";
+import { latestOf } from "./store/idempotency.js";
 import { findTask, readHeads } from "./store/task-queries.js";
 import type { TaskReader } from "./store/task-reader.js";
 import { type Change, detailsOf, type Ender, type Scope, type TaskRow } from "./store/task-row.js";
@@ -215,7 +216,7 @@ export class Engine {
 
   /** Tells what a task that waits for code would lose by going on with this process's. It stores nothing. */
   async planChanges(id: string): Promise<ChangePlan> {
-    return planChanges(this.#runtime, await this.tasks.row(undefined, id));
+    return (await import("./resume.js")).planChanges(this.#runtime, await this.tasks.row(undefined, id));
   }
 
   /** Has a task that waits for code tried now, by whichever nodes are serving. */
@@ -225,12 +226,13 @@ export class Engine {
     record: Recorder | undefined,
   ): Promise<Resumed> {
     const row = await this.tasks.row(undefined, id);
+    const { resume } = await import("./resume.js");
     return resume(this.#runtime, row, accepted, record, () => this.#runtime.background(this.#scheduler.tryPaused()));
   }
 
   /** Gives the id of the task's retry, which is made once. */
-  retry(row: TaskRow, request: RetryRequest): Promise<string> {
-    return retryTask(this.#runtime, row, request);
+  async retry(row: TaskRow, request: RetryRequest): Promise<string> {
+    return (await import("./retry/retry.js")).retryTask(this.#runtime, row, request);
   }
 
   /** The task, or its last retry, which has taken over its callbacks. */

@@ -4,7 +4,7 @@
 
 import { type Effect, locking, type Recorder, recording, type Sql, shardedLock } from "../../db/database.js";
 import { A2AError, isError, taskNotFound } from "../../protocol/errors.js";
-import { digestOf, newId } from "../../protocol/ids.js";
+import { newId } from "../../protocol/ids.js";
 import type { Entry, Lineage, Origin, StartEntry } from "../../protocol/log.js";
 import { hasStopped, isRunning } from "../../protocol/states.js";
 import { append, childEntry, statusEntry } from "../changes.js";
@@ -14,7 +14,7 @@ import { COPIES, RunMemory } from "../run/run-memory.js";
 import { findStaleRead, type StateRead } from "../run/state.js";
 import type { Runtime } from "../runtime.js";
 import type { Locked } from "../store/batch.js";
-import { claimIdempotencyKey, findIdempotentRequest } from "../store/idempotency.js";
+import { claimIdempotencyKey, keyOfRetry } from "../store/idempotency.js";
 import { findTask } from "../store/task-queries.js";
 import { type Change, detailsOf, type TaskRow } from "../store/task-row.js";
 import type { Submission } from "../types.js";
@@ -36,14 +36,6 @@ export interface RetryRequest {
   owner?: Origin["caller"];
   /** Checks each new task, a child's too, as a message is checked. Gives the hooks that join it. */
   admit(retry: TaskRow, start: StartEntry): Promise<Submission["joins"]>;
-}
-
-/** Each retry takes over the keys of the task before it, so this one names the latest for as long as that is kept. */
-const keyOfRetry = (id: string): string => digestOf(["retry of", id]);
-
-/** The id of the last retry of a task, which may itself have been deleted, or else its own. */
-export async function latestOf(sql: Sql, id: string): Promise<string> {
-  return (await findIdempotentRequest(sql, keyOfRetry(id)))?.task ?? id;
 }
 
 /** The retry of one task, ready to be stored. */

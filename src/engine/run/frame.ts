@@ -6,11 +6,12 @@ import type { Holder } from "../crash-report.js";
 import type { TaskRow } from "../store/task-row.js";
 import type { OperationRecord } from "./past.js";
 
+const SETTLED = Promise.resolve();
+
 /** Resolves once all code that was waiting only for promises has run as far as it can. */
-export async function drained(): Promise<void> {
+export function drained(): Promise<void> {
   // From inside a microtask, the next tick comes only after the last of them.
-  await undefined;
-  await new Promise((resolve) => process.nextTick(resolve));
+  return new Promise((resolve) => void SETTLED.then(() => process.nextTick(resolve)));
 }
 
 const escaped = (name: string): string => name.replace(/[%/#]/g, encodeURIComponent);

@@ -101,7 +101,7 @@ function withTimeout(run: Run, frame: Frame, name: string, timeout: number, work
 
 function storable(run: Run, frame: Frame, name: string, value: unknown): unknown {
   const result = asJson(value, `The result of step "${name}"`);
-  const loss = typeof value === "string" ? undefined : lossIn(value);
+  const loss = typeof value === "string" || Number.isFinite(value) ? undefined : lossIn(value);
   if (loss)
     run.output.warn(
       frame,
@@ -179,8 +179,8 @@ async function call(
   let returned = false;
   entry.started = run.now();
   try {
-    const work = (async () => runtime.frames.enter(frame, () => run.traced(name, fn)))();
-    const value = await (timeout === undefined ? work : withTimeout(run, frame, name, timeout, work));
+    const work = runtime.frames.enter(frame, () => run.traced(name, fn));
+    const value = await (timeout === undefined ? work : withTimeout(run, frame, name, timeout, Promise.resolve(work)));
     returned = true;
     entry.result = storable(run, frame, name, value);
   } catch (error) {

@@ -54,10 +54,13 @@ interface Result {
   refusal?: unknown;
 }
 
-const CHANGING = [
-  ...["parent", "state", "phase", "since", "due", "seq", "epoch", "stamp", "node", "unloader", "lane", "unfit"],
-  ...["keeps", "undos", "rereads", "ender", "details", "crashes", "output", "updated"],
+/** All that most commits of a running task change. No index has them, so a statement for these alone is far cheaper. */
+const PROGRESS: (keyof TaskRow)[] = ["seq", "stamp", "output"];
+const STANDING = [
+  ...["parent", "state", "phase", "since", "due", "epoch", "node", "unloader", "lane", "unfit"],
+  ...["keeps", "undos", "rereads", "ender", "details", "crashes", "updated"],
 ] as (keyof TaskRow)[];
+const CHANGING = [...PROGRESS, ...STANDING];
 const COLUMNS: (keyof TaskRow)[] = ["id", "agent", "owner", "context", "skill", "created", ...CHANGING];
 
 /** Applies many writes in one transaction, with a number of statements that does not grow with theirs. */
@@ -215,15 +218,19 @@ class Batch implements Locked {
 
   #store(): void {
     const counts = new CountChanges();
-    const inserted: TaskRow[] = [];
-    const updated: TaskRow[] = [];
+    const [inserted, progressed, updated]: [TaskRow[], TaskRow[], TaskRow[]] = [[], [], []];
     for (const row of this.#changed.values()) {
       const before = this.#stored.get(row.id);
+      if (before && STANDING.every((column) => before[column] === row[column])) {
+        progressed.push(row);
+        continue;
+      }
       (before ? updated : inserted).push(row);
       if (before) counts.add(before, -1);
       counts.add(row, 1);
     }
     this.tx.insertMany("tasks", COLUMNS, inserted);
+    this.tx.updateMany("tasks", PROGRESS, progressed);
     this.tx.updateMany("tasks", CHANGING, updated);
     this.tx.insertMany("task_log", ["task", "last_seq", "talk", "entries"], this.#log);
     counts.store(this.tx, this.shard);
@@ -234,7 +241,7 @@ class Batch implements Locked {
       );
     }
     // No other node can be watching a task that is new.
-    const changed = updated.map((row) => row.id);
+    const changed = [...progressed, ...updated].map((row) => row.id);
     if (changed.length > 0) this.tx.notify(TASKS_TOPIC, changed);
   }
 }

@@ -1,5 +1,6 @@
 import { type Effect, locking, type Sql, shardedLock } from "../../db/database.js";
 import { A2AError } from "../../protocol/errors.js";
+import { digestOf } from "../../protocol/ids.js";
 
 interface IdempotentRequest {
   digest: string;
@@ -20,4 +21,12 @@ export function claimIdempotencyKey({ digest, fingerprint, task, seq }: Idempote
 
 export function findIdempotentRequest(sql: Sql, digest: string): Promise<IdempotentRequest | undefined> {
   return sql.get("SELECT * FROM idempotency_keys WHERE digest = ?", [digest]);
+}
+
+/** Each retry takes over the keys of the task before it, so this one names the latest for as long as that is kept. */
+export const keyOfRetry = (id: string): string => digestOf(["retry of", id]);
+
+/** The id of the last retry of a task, which may itself have been deleted, or else its own. */
+export async function latestOf(sql: Sql, id: string): Promise<string> {
+  return (await findIdempotentRequest(sql, keyOfRetry(id)))?.task ?? id;
 }

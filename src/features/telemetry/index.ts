@@ -59,13 +59,15 @@ export async function telemetryFeature(base: Base, running: () => number): Promi
   const logTask = taskLogger(log);
   // The library loads behind the first commit or scrape, so that it delays no start.
   let opening: Promise<Metrics> | undefined;
+  let opened: Metrics | undefined;
   const metrics = (): Promise<Metrics> =>
-    (opening ??= import("./metrics.js").then(({ createMetrics }) => createMetrics(base, running)));
+    (opening ??= import("./metrics.js").then(({ createMetrics }) => (opened = createMetrics(base, running))));
   return {
     tracer,
     committed(change) {
       logTask(change);
-      void metrics().then(({ count }) => count(change));
+      if (opened) opened.count(change);
+      else void metrics().then(({ count }) => count(change));
       tracer?.committed(change);
     },
     countTick: (schedule, outcome) => void metrics().then(({ countTick }) => countTick(schedule, outcome)),
