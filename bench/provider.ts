@@ -4,7 +4,7 @@ import { listenProvider } from "../test/support/provider.js";
 
 let waiting: (() => void)[] = [];
 
-const { config } = await listenProvider(
+const { baseUrl } = await listenProvider(
   ({ body }) => {
     const [tag, chunks, gapMs, crowd] = body.messages.at(-1).content.split(" ");
     const stall = new Promise<void>((resolve) => {
@@ -16,4 +16,4 @@ const { config } = await listenProvider(
   },
   { record: false },
 );
-console.log(JSON.stringify(config));
+console.log(JSON.stringify({ url: baseUrl }));

@@ -1,8 +1,8 @@
 export const figure = (value: number): string => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 
 /** One line of the table. `met` is computed from the figures beside it. */
-export function report(what: string, sdk: string, errand: string, aim: string, met: boolean): void {
-  console.log(`| ${what} | ${sdk} | ${errand} | ${aim} | ${met ? "met" : "MISSED"} |`);
+export function report(what: string, beside: string, errand: string, aim: string = "", met?: boolean): void {
+  console.log(`| ${what} | ${beside} | ${errand} | ${aim} | ${aim && (met ? "met" : "MISSED")} |`);
 }
 
 /** Measures each side in turn, several times, so that a slow minute of the machine falls on all alike. */

@@ -1,20 +1,30 @@
-// Measures Errand beside the official SDK, on Linux. `npm run bench -- send start` runs only those rows.
-// BENCH_OTHER names the main.js of another build of Errand, which the rows `send` and `postgres` then measure too.
+// Measures Errand beside the official SDK, Restate and DBOS, on Linux. `npm run bench -- send start` runs only those rows.
+// BENCH_OTHER names the main.js of another build of Errand, which the rows that give a rate then measure too.
 import { rmSync } from "node:fs";
 import { cpus } from "node:os";
+import { firstToken, relay } from "./rows/models.js";
 import { neighbour } from "./rows/neighbour.js";
+import { scale } from "./rows/scale.js";
 import { search } from "./rows/search.js";
 import { postgres, send } from "./rows/send.js";
 import { start } from "./rows/start.js";
+import { steps, stepsOnPostgres } from "./rows/steps.js";
 import { stored } from "./rows/stored.js";
 import { burst, chunks, idle, stalled } from "./rows/streams.js";
 import { tokens } from "./rows/tokens.js";
 import { due, history, questions, sleeping, timer } from "./rows/waits.js";
+import { writes } from "./rows/writes.js";
 import { DATA } from "./servers.js";
 
 const ROWS: Record<string, () => Promise<void>> = {
   send,
   postgres,
+  steps,
+  "steps-postgres": stepsOnPostgres,
+  writes,
+  relay,
+  "first-token": firstToken,
+  scale,
   chunks,
   burst,
   idle,
@@ -37,5 +47,5 @@ if (unknown) throw new Error(`There is no row "${unknown}". Choose from: ${Objec
 
 process.on("exit", () => rmSync(DATA, { recursive: true, force: true }));
 console.log(`Node ${process.versions.node}, ${cpus().length} cores of ${cpus()[0]?.model}\n`);
-console.log("| What | Official SDK | Errand | Aim | |\n|---|---|---|---|---|");
+console.log("| What | Beside | Errand | Aim | |\n|---|---|---|---|---|");
 for (const name of names) await ROWS[name]?.();

@@ -1,12 +1,18 @@
+import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import type { Readable } from "node:stream";
+import { startPostgres } from "../test/support/postgres.js";
 
 export const KEY = "sk_live_key_for_the_benchmark_0123456789";
 /** Inside the project, since /tmp is often memory and would flatter every commit. */
 export const DATA = resolve(".errand", `bench-${process.pid}`);
+
+/** The main.js of another build of Errand, to measure beside this one. */
+export const OTHER_BUILD = process.env.BENCH_OTHER;
 
 export interface Server {
   url: string;
@@ -20,31 +26,40 @@ export interface Server {
 const running = new Set<() => void>();
 process.on("exit", () => running.forEach((kill) => void kill()));
 
-async function start(args: string[], env: object = {}): Promise<Server> {
-  const child = spawn(process.execPath, args, {
-    env: { ...process.env, ...env },
-    stdio: ["ignore", "pipe", "inherit"],
-  });
+/** With its children that have ended. It is 0 for a process that has just ended itself. */
+export function cpuMsOf(pid: number): number {
+  if (!existsSync(`/proc/${pid}`)) return 0;
+  const ticks = readFileSync(`/proc/${pid}/stat`, "utf8").replace(/.*\) /, "").split(" ").slice(11, 15);
+  return ticks.reduce((sum, count) => sum + Number(count) * 10, 0);
+}
+
+/** Starts a program, which ends with this one at the latest. */
+export function launch(program: string, args: string[], env: object = {}): Omit<Server, "url"> & { output: Readable } {
+  const child = spawn(program, args, { env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "inherit"] });
   const kill = (): void => void child.kill("SIGKILL");
   running.add(kill);
   const exited = once(child, "exit");
-  const [line] = await Promise.race([once(child.stdout, "data"), exited]);
   return {
-    url: JSON.parse(line).url,
+    output: child.stdout,
     memory(when = "now"): number {
       const status = readFileSync(`/proc/${child.pid}/status`, "utf8");
       return (Number(status.split(when === "now" ? "VmRSS:" : "VmHWM:")[1]?.split("kB")[0]) * 1024) / 1e6;
     },
-    cpuMs(): number {
-      const [user, system] = readFileSync(`/proc/${child.pid}/stat`, "utf8").replace(/.*\) /, "").split(" ").slice(11);
-      return (Number(user) + Number(system)) * 10;
-    },
+    cpuMs: () => cpuMsOf(child.pid as number),
     async stop(): Promise<void> {
       running.delete(kill);
       kill();
       await exited;
     },
   };
+}
+
+/** For a Node program whose first line is JSON with its `url`. */
+export async function start(args: string[], env: object = {}): Promise<Server> {
+  const { output, ...server } = launch(process.execPath, args, env);
+  const [line] = await Promise.race([once(output, "data"), once(output, "end")]);
+  assert(line, `${args[0]} did not start`);
+  return { ...server, url: JSON.parse(line).url };
 }
 
 export function newFile(): string {
@@ -71,4 +86,12 @@ export function sdk(db?: string, synchronous: "FULL" | "OFF" = "FULL"): Promise<
 export async function using<T>(starting: Promise<Server>, work: (server: Server) => Promise<T>): Promise<T> {
   const server = await starting;
   return work(server).finally(server.stop);
+}
+
+type Postgres = Awaited<ReturnType<typeof startPostgres>>;
+
+/** A server that syncs to disk, whatever the tests do. */
+export async function withPostgres<T>(work: (postgres: Postgres) => Promise<T>): Promise<T> {
+  const postgres = await startPostgres({ fsync: "on", synchronous_commit: "on", full_page_writes: "on" });
+  return work(postgres).finally(postgres.remove);
 }

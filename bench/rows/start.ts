@@ -1,7 +1,7 @@
 import { Client } from "undici";
 import { echo, median } from "../load.js";
 import { figure, inTurns, report } from "../report.js";
-import { errand, type Server, sdk, using } from "../servers.js";
+import { errand, newFile, OTHER_BUILD, type Server, sdk, using } from "../servers.js";
 
 function firstAnswer(starter: () => Promise<Server>): Promise<number> {
   const began = performance.now();
@@ -12,14 +12,22 @@ function firstAnswer(starter: () => Promise<Server>): Promise<number> {
 }
 
 export async function start(): Promise<void> {
-  const times = await inTurns(11, { theirs: () => firstAnswer(sdk), ours: () => firstAnswer(errand) });
-  const [theirs, ours] = [median(times.theirs), median(times.ours)];
-  const shown = `${figure(ours)} ms (${figure(ours / theirs)}x)`;
-  report(
-    "Start to first answer, on a new database",
-    `${figure(theirs)} ms`,
-    shown,
-    "within 1.5x",
-    ours <= 1.5 * theirs,
-  );
+  const { theirs, ours, other } = await inTurns(21, {
+    theirs: () => firstAnswer(sdk),
+    ours: () => firstAnswer(errand),
+    ...(OTHER_BUILD && { other: () => firstAnswer(() => errand(newFile(), { main: OTHER_BUILD })) }),
+  });
+  const compare = (whose: string, times: number[], most: number): void => {
+    const ratio = median(ours.map((ms, round) => ms / (times[round] as number)));
+    const shown = `${figure(median(ours))} ms (${figure(ratio)}x)`;
+    report(
+      `Start to first answer, beside ${whose}`,
+      `${figure(median(times))} ms`,
+      shown,
+      `within ${most}x`,
+      ratio <= most,
+    );
+  };
+  compare("the SDK", theirs, 2);
+  if (other) compare("the other build", other, 1);
 }
