@@ -61,6 +61,8 @@ import { scheduleFields } from "./features/schedules/config.js";
 import { type SchedulesFeature, schedulesFeature } from "./features/schedules/index.js";
 import { skillsAgent, skillsFeature } from "./features/skills/index.js";
 import { telemetryFeature } from "./features/telemetry/index.js";
+import { x402Fields } from "./features/x402/config.js";
+import { type X402Feature, x402Feature } from "./features/x402/index.js";
 import { ProcessGuard } from "./guard/guard.js";
 import { surviveStrayErrors } from "./guard/stray-errors.js";
 import { createCauseWriter, createLogger, serverRedactor } from "./logger.js";
@@ -72,6 +74,7 @@ import type { CardV03 } from "./protocol/v03/encode.js";
 import { repeat } from "./repeat.js";
 import type { TaskFinder } from "./server/admin/task-finder.js";
 import type { PushConfigs } from "./server/context.js";
+import type { Guests } from "./server/gate.js";
 import * as skillApi from "./skill-api.js";
 
 /** How often a server looks for keys, settings and agents that another process has changed. */
@@ -85,6 +88,7 @@ export const settings = z.strictObject({
   ...modelFields,
   ...oauthFields,
   ...billingFields,
+  ...x402Fields,
   ...scheduleFields,
   ...auditFields,
   ...mcpFields,
@@ -115,10 +119,12 @@ export interface Host extends Base {
   readonly cards: Cards;
   readonly features: readonly Feature[];
   readonly billing: Billing;
+  readonly x402: X402Feature;
   readonly schedules: SchedulesFeature;
   readonly erasure: Erasure;
   readonly audit: AuditFeature["log"];
   readonly push?: PushConfigs;
+  readonly guests?: Guests;
   searchAudit: AuditFeature["search"];
   taskFinder(): Promise<TaskFinder>;
   approve?(
@@ -171,6 +177,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
   const files = filesFeature(base, inbox.ownersShowing);
   const models = await modelsFeature(base, access);
   const billing = await billingFeature(base, access);
+  const x402 = await x402Feature(base, access, () => dispatcher);
   const llm = llmFeature(base, models.targets, {
     traceparent: () => tracer?.traceparent(),
     sendCallback: async (id, name, data) => engine.callback(await engine.latest(id), { name, data }),
@@ -201,6 +208,8 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     files,
     inbox,
     models,
+    // Its deposit must come before billing's reservation.
+    x402,
     billing,
     llm,
     remote,
@@ -244,7 +253,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     callbackUrls: new CallbackUrls(vault.derive("callback URLs"), config.publicUrl),
     ...standIns.engine,
   });
-  const dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
+  const dispatcher: Dispatcher = new Dispatcher(engine, registry, hooks, config.limits);
   registry.onDelete((tx, id) => jobs.queue(tx, { kind: DELETION_JOB, id }));
   jobs.define(
     DELETION_JOB,
@@ -256,8 +265,9 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
   );
   const isRevoked = (owner: string): boolean => [owner, sponsorOf(owner)].some((id) => access.keys.find(id)?.revokedAt);
   const retry = retrying({ engine, registry, hooks, isRevoked });
-  const optional: Pick<Host, "push" | "approve" | "suspend"> = {
+  const optional: Pick<Host, "push" | "guests" | "approve" | "suspend"> = {
     push: push.configs,
+    guests: x402.guests,
     approve: remote.approve,
     suspend: remote.suspend,
   };
@@ -265,7 +275,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     access,
     issuers: tokens.issuers,
     push: !!optional.push,
-    extensions: [files.extension, () => RESUMING],
+    extensions: [files.extension, () => RESUMING, x402.extensions],
     signingSeed: (hostname) => vault.derive(`card signing key for ${hostname}`),
   });
   const taskFinder = async (): Promise<TaskFinder> =>
@@ -281,6 +291,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     cards,
     features,
     billing,
+    x402,
     schedules,
     erasure,
     audit: audit.log,

@@ -1,9 +1,21 @@
 import type { Release } from "../capacity/memory-budget.js";
 import type { Effect } from "../db/database.js";
 import type { CommitHook, TaskRow } from "../engine/store/task-row.js";
+import type { EventStream } from "../engine/types.js";
 import type { ReplyShape } from "../protocol/address.js";
+import type { Outgoing } from "../protocol/lazy.js";
 import type { Origin } from "../protocol/log.js";
-import type { Caller, Message, ProtocolVersion, SendMessageRequest } from "../protocol/types.js";
+import type {
+  Caller,
+  GetTaskRequest,
+  ListTasksRequest,
+  ListTasksResponse,
+  Message,
+  ProtocolVersion,
+  SendMessageRequest,
+  SendMessageResponse,
+  Task,
+} from "../protocol/types.js";
 import type { Agent } from "./agent.js";
 
 export { endsTask } from "../engine/store/task-row.js";
@@ -18,6 +30,10 @@ export interface Call extends Omit<Origin, "caller" | "metadata" | "configuratio
   lastEventId?: number;
   /** For a message that names no context and no task. */
   contextId?: string;
+  /** For a message that starts a task whose id has been given out already. */
+  taskId?: string;
+  /** Serves a guest in the place of the dispatcher. */
+  operations?: TaskOperations;
   /** Only A2A's own bindings set it, since whatever translates a task expects its chunks. */
   replies?: ReplyShape;
   /** Who answers in the place of the caller. */
@@ -35,6 +51,16 @@ export interface Call extends Omit<Origin, "caller" | "metadata" | "configuratio
    * Call that when the caller hangs up. The task goes on.
    */
   onWait?(giveUp: () => void): void;
+}
+
+/** The task operations of A2A v1.0. */
+export interface TaskOperations {
+  send(call: Call, request: SendMessageRequest): Promise<Outgoing<SendMessageResponse>>;
+  stream(call: Call, request: SendMessageRequest): Promise<EventStream>;
+  get(call: Call, request: GetTaskRequest): Promise<Outgoing<Task>>;
+  list(call: Call, request: ListTasksRequest): Promise<Outgoing<ListTasksResponse>>;
+  cancel(call: Call, request: { id: string }): Promise<Outgoing<Task>>;
+  subscribe(call: Call, request: { id: string }): Promise<EventStream>;
 }
 
 /** A message that has passed every check and is about to be stored. */

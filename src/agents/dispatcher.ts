@@ -1,6 +1,7 @@
 import { atOnce, inSlices } from "../capacity/slices.js";
 import type { Engine } from "../engine/engine.js";
 import type { Waiting } from "../engine/observe.js";
+import type { TaskView } from "../engine/store/task-view.js";
 import { taskIn } from "../engine/store/whole-reply.js";
 import type { EventStream, RunTask, Scope, Submission, TaskRow } from "../engine/types.js";
 import type { Address } from "../protocol/address.js";
@@ -21,7 +22,7 @@ import type {
   Task,
 } from "../protocol/types.js";
 import { type Agent, servedAt } from "./agent.js";
-import type { Call, TaskHook } from "./call.js";
+import type { Call, TaskHook, TaskOperations } from "./call.js";
 import { wasDeleted } from "./deleted-agents.js";
 import { replyWithinOf } from "./handler.js";
 import { askingTask, inContext, withDataFromText } from "./implied.js";
@@ -75,9 +76,15 @@ function inReplyToOf({ message, metadata }: SendMessageRequest): string | undefi
   return typeof named === "string" ? named : undefined;
 }
 
-function waiting({ agent, onWait }: Call, submission: Submission, wait: boolean): Waiting {
-  const skill = agent.skills.get(submission.skill);
-  return { wait, onWait, withinMs: skill && replyWithinOf(skill) };
+function waiting({ agent, onWait }: Call, skillId: string, { configuration }: SendMessageRequest): Waiting {
+  const skill = agent.skills.get(skillId);
+  return { wait: !configuration?.returnImmediately, onWait, withinMs: skill && replyWithinOf(skill) };
+}
+
+function responseOf({ replies }: Call, view: TaskView, request: SendMessageRequest): Outgoing<SendMessageResponse> {
+  const { historyLength, returnImmediately } = request.configuration ?? {};
+  if (view.direct && !returnImmediately && replies !== "whole") return { message: view.direct };
+  return { task: taskIn(replies, view, historyLength) };
 }
 
 /** All that an approver hears of the task that has taken their answer. A message, since they cannot follow a task. */
@@ -99,7 +106,7 @@ function streamOfReceipt({ message }: SendMessageRequest): EventStream {
 }
 
 /** The task operations of A2A v1.0, for any agent and caller. Every binding and dialect comes through here. */
-export class Dispatcher {
+export class Dispatcher implements TaskOperations {
   constructor(
     private readonly engine: Engine,
     private readonly registry: Registry,
@@ -130,13 +137,32 @@ export class Dispatcher {
   }
 
   async send(call: Call, request: SendMessageRequest): Promise<Outgoing<SendMessageResponse>> {
-    const { historyLength, returnImmediately } = request.configuration ?? {};
     const asked = request.message.taskId ? await this.#askedOrApprove(call, request) : undefined;
     if (asked === "approved") return receiptFor(request);
     const submission = await this.#admit(call, request, asked);
-    const view = await this.engine.send(submission, waiting(call, submission, !returnImmediately));
-    if (view.direct && !returnImmediately && call.replies !== "whole") return { message: view.direct };
-    return { task: taskIn(call.replies, view, historyLength) };
+    return responseOf(call, await this.engine.send(submission, waiting(call, submission.skill, request)), request);
+  }
+
+  /** Checks a message that names no task, and stores nothing. Tells whether it would answer a question all the same. */
+  async preview(call: Call, request: SendMessageRequest): Promise<{ answers: boolean }> {
+    return { answers: (await this.#admit(call, request, undefined)).asked !== undefined };
+  }
+
+  /** Starts a task for a caller who is not there to wait for it. */
+  async start(call: Call & { taskId: string }, request: SendMessageRequest): Promise<void> {
+    await this.engine.submit(await this.#admit(call, request, undefined));
+  }
+
+  /** What `send` would have given, for a task that `start` has stored. Of the request only the configuration counts. */
+  async rejoin(call: Call, id: string, request: SendMessageRequest): Promise<Outgoing<SendMessageResponse>> {
+    const { skill } = await this.engine.tasks.row(scopeOf(call), id);
+    return responseOf(call, await this.engine.send(id, waiting(call, skill, request)), request);
+  }
+
+  /** The same for `stream`. */
+  async rejoinStream(call: Call, id: string, { configuration }: SendMessageRequest): Promise<EventStream> {
+    await this.engine.tasks.row(scopeOf(call), id);
+    return this.engine.stream(id, configuration?.historyLength, call.replies);
   }
 
   /** Starts or answers a child task, which has its parent's rights and account. Gives its id. */
@@ -277,7 +303,7 @@ export class Dispatcher {
     if (call.replies === "whole") {
       // The repeat of an answer finds its question closed, and must not be checked as the start of a task.
       if (keyDigest) asked ??= await this.engine.tasks.answeredUnder(scopeOf(call), keyDigest);
-      asked ??= await askingTask(this.engine.tasks, scopeOf(call), agent, request);
+      if (!call.taskId) asked ??= await askingTask(this.engine.tasks, scopeOf(call), agent, request);
       request = withDataFromText(agent, request, asked);
     }
     const large = isLarge([request, call.input]);
@@ -291,7 +317,7 @@ export class Dispatcher {
     if (!call.granted && !mayCall(caller, agent) && agent.commonSkill !== skill) throw forbidden(caller, agent);
     await checkInput(agent.skills.get(skill), request.message, asked !== undefined, caller.id);
 
-    const taskId = asked?.id ?? newId();
+    const taskId = asked?.id ?? call.taskId ?? newId();
     const contextId = asked?.context ?? (request.message.contextId || newId());
     const joins: Submission["joins"] = [];
     for (const hook of this.hooks) {

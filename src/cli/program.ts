@@ -10,6 +10,7 @@ const COMMANDS: Record<string, () => Promise<AddCommand>> = {
   tasks: async () => (await import("./tasks/index.js")).addTasksCommand,
   erase: async () => (await import("./erase.js")).addEraseCommand,
   credits: async () => (await import("./credits.js")).addCreditsCommand,
+  x402: async () => (await import("./x402.js")).addX402Command,
   init: async () => (await import("./init.js")).addInitCommand,
   keys: async () => (await import("./keys.js")).addKeysCommand,
   settings: async () => (await import("./settings.js")).addSettingsCommand,

@@ -20,6 +20,7 @@ import { chatExchanges } from "./migrations/018-chat-exchanges.js";
 import { listingReviews } from "./migrations/019-listing-reviews.js";
 import { deletedAgents } from "./migrations/020-deleted-agents.js";
 import { unpushedCommits } from "./migrations/021-unpushed-commits.js";
+import { sales } from "./migrations/022-sales.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -47,6 +48,7 @@ const MIGRATIONS: readonly Migration[] = [
   listingReviews,
   deletedAgents,
   unpushedCommits,
+  sales,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -18,8 +18,8 @@ import type { Guard } from "./crash-report.js";
 import { Deletion } from "./deletion.js";
 import { SkillError } from "./errors.js";
 import { Feed } from "./feed.js";
-import { accept, acceptCallback, type Callback } from "./intake.js";
-import { reply, snapshot, streamOut, type Waiting } from "./observe.js";
+import { accept, acceptCallback, type Callback, rejoin } from "./intake.js";
+import { type Accepted, reply, snapshot, streamOut, type Waiting } from "./observe.js";
 import type { ChangePlan, Resumed } from "./resume.js";
 import { defineDiscarding } from "./retry/copied-log.js";
 import type { RetryRequest } from "./retry/retry.js";
@@ -140,8 +140,13 @@ export class Engine {
     return this.#background.size + lateSteps.size > 0 || runs.all().some((run) => run.replaying || run.journal.writing);
   }
 
-  async send(submission: Submission, waiting: Waiting): Promise<TaskView> {
-    const view = await reply(await accept(this.#runtime, submission), waiting);
+  /** A task's id stands for its first message, which is stored already. */
+  #accept(message: Submission | string): Promise<Accepted> {
+    return typeof message === "string" ? rejoin(this.#runtime, message, 1) : accept(this.#runtime, message);
+  }
+
+  async send(message: Submission | string, waiting: Waiting): Promise<TaskView> {
+    const view = await reply(await this.#accept(message), waiting);
     const run = isParked(view.status.state) ? this.#runtime.runs.get(view.id) : undefined;
     if (run) run.replied = view;
     return view;
@@ -154,8 +159,8 @@ export class Engine {
     return cursor.taskId;
   }
 
-  async stream(submission: Submission, historyLength?: number, shape?: ReplyShape): Promise<EventStream> {
-    const accepted = await accept(this.#runtime, submission);
+  async stream(message: Submission | string, historyLength?: number, shape?: ReplyShape): Promise<EventStream> {
+    const accepted = await this.#accept(message);
     try {
       const first = firstEvent(await snapshot(accepted), shape, historyLength);
       const stream = streamOut(accepted.cursor, accepted.contextId, { endsAt: isAtRest, shape, from: first });

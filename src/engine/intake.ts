@@ -337,7 +337,7 @@ async function answer(runtime: Runtime, submission: Submission, written?: Writte
 }
 
 /** Follows a task from its entry `seq`, or as it stands. */
-async function rejoin(runtime: Runtime, id: string, seq?: number): Promise<Accepted> {
+export async function rejoin(runtime: Runtime, id: string, seq?: number): Promise<Accepted> {
   const cursor = runtime.feed.open(id, "sender");
   try {
     const row = await runtime.tasks.row(undefined, id);

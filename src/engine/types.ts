@@ -65,6 +65,8 @@ export interface AskOptions extends WaitOptions {
   hold?: boolean;
   /** Merged into the task's metadata. */
   metadata?: Metadata;
+  /** The metadata of the question's own message, where A2A's extensions look. A relayed question keeps its own. */
+  messageMetadata?: Metadata;
 }
 
 export interface StepAttempt {

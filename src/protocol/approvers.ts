@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { A2AError } from "./errors.js";
 import { LOCAL, roleName, sponsorOf } from "./owners.js";
-import type { Caller, Message } from "./types.js";
+import type { Caller, Message, Metadata } from "./types.js";
 
 const MOST_ROLES = 100;
 
@@ -58,4 +58,10 @@ export function objectionTo(person: Person, { from, except }: Approvers): string
 export function checkApprover(person: Person, allowed: Approvers, taskId: string): void {
   const objection = objectionTo(person, allowed);
   if (objection) throw new A2AError("PERMISSION_DENIED", objection, { metadata: { taskId } });
+}
+
+/** A question's metadata without the keys by which Errand checks its answers, if there is any. */
+export function freeMetadata(metadata: Metadata | undefined): Metadata | undefined {
+  const { schema: _schema, approvers: _approvers, relayOf: _relayOf, audit: _audit, ...free } = metadata ?? {};
+  return Object.keys(free).length > 0 ? free : undefined;
 }

@@ -50,6 +50,8 @@ interface ErrorOptions {
   metadata?: Record<string, string>;
   violations?: FieldViolation[];
   retryAfterSeconds?: number;
+  /** Over HTTP, sent in place of the binding's own form, where another protocol prescribes one. */
+  body?: Metadata;
   cause?: unknown;
 }
 

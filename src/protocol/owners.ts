@@ -5,6 +5,7 @@
 //   key_3f9c…:ada        a user of the app that has this key
 //   iss_77b0…:248289     a subject of the issuer whose URL has this digest
 //   schedule:nightly     a schedule
+//   guest:5be1…          a caller with no account, whose pass has this digest
 //
 // The server makes all that comes before the first colon, so no choice of what follows gives another's id.
 // The console compiles against this file, so what needs Node is in access/owners.ts.
@@ -14,7 +15,7 @@ import type { Caller } from "./types.js";
 
 export const KEY_ID_LENGTH = "key_0123456789abcdef".length;
 const KEY = /^key_[\da-f]{16}/;
-const DERIVED = /^(?:(?:key_[\da-f]{16}|iss_[\da-f]{16}|schedule):.|key_[\da-f]{16}\.[\da-f]{16}$)/s;
+const DERIVED = /^(?:(?:key_[\da-f]{16}|iss_[\da-f]{16}|schedule):.|key_[\da-f]{16}\.[\da-f]{16}$|guest:[\da-f]{32}$)/s;
 
 /** Everyone, on an open server. */
 export const LOCAL = "local";
@@ -26,6 +27,13 @@ export const userOwner = (keyId: string, user: string): string => `${keyId}:${us
 export const madeKeyOwner = (makerId: string, random: string): string => `${makerId}.${random}`;
 
 export const scheduleOwner = (name: string): string => `schedule:${name}`;
+
+/** The sponsor of all guests, since anyone can become any number of them. */
+const GUESTS = "guest";
+
+export const guestOwner = (digest: string): string => `${GUESTS}:${digest}`;
+
+export const isGuest = (owner: string): boolean => owner.startsWith("guest:");
 
 /** Whether an issuer's subject can be part of an id, and so of a column and of an account's name. */
 export const isSubject = (text: string): boolean => /^[^\p{Cc}\p{Cs}]{1,255}$/u.test(text) && text === text.trim();
@@ -43,14 +51,16 @@ export const isDerivedOwner = (id: string): boolean => DERIVED.test(id);
 
 /**
  * Whose limits an owner counts against: the rate limit, the spending cap, the quota of files, slots and memory.
- * A key answers for its users and for the keys that it made, and everyone else for themselves.
+ * A key answers for its users and for the keys that it made, guests count as one, and everyone else for themselves.
  */
 export function sponsorOf(owner: string): string {
-  return owner.length > KEY_ID_LENGTH && owner.startsWith("key_") ? owner.slice(0, KEY_ID_LENGTH) : owner;
+  if (owner.length <= KEY_ID_LENGTH) return owner;
+  return owner.startsWith("key_") ? owner.slice(0, KEY_ID_LENGTH) : isGuest(owner) ? GUESTS : owner;
 }
 
 /** Sorts after an owner and all who have the same sponsor, and before other ids, in any database's collation. */
 export function pastSponsor(owner: string): string {
+  if (sponsorOf(owner) === GUESTS) return `${GUESTS}z`;
   return KEY.test(owner) ? `${owner.slice(0, KEY_ID_LENGTH - 1)}z` : owner;
 }
 

@@ -28,16 +28,17 @@ export const deployerOf = ({ id, admin }: Caller): string | undefined => (admin 
 function guardApi(api: FastifyInstance, { gate, access, config }: ServerContext): void {
   api.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
-    if (request.routeOptions.config.anyOrigin) allowAnyOrigin({ access }, reply);
-    const visits = request.routeOptions.config.visitors && !access.open && keyOf(request.headers) === undefined;
+    const { anyOrigin, anyKey, deployers, visitors, guests } = request.routeOptions.config;
+    const { headers } = request;
+    if (anyOrigin) allowAnyOrigin({ access }, reply);
+    const visits = visitors && !access.open && keyOf(headers) === undefined;
     // As cards are, which say the same.
     if (visits) gate.requireEnabled();
-    const caller = visits ? VISITOR : await gate.identify(request.headers);
+    const caller = visits ? VISITOR : await (guests ? gate.identifyOrGuest(headers) : gate.identify(headers));
     request.caller = caller;
     // An admin is not counted, and so can always lift a limit.
     if (caller.admin) return;
     await access.throttle(caller);
-    const { anyKey, deployers } = request.routeOptions.config;
     if (anyKey || (deployers && access.keys.find(caller.id)?.deploys)) return;
     throw new A2AError(
       "PERMISSION_DENIED",

@@ -15,7 +15,7 @@ import type { Scope } from "../engine/types.js";
 import type { Act, Actor } from "../protocol/audit.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Caller, ProtocolVersion, TaskPushNotificationConfig as PushConfig } from "../protocol/types.js";
-import type { Gate } from "./gate.js";
+import type { Gate, Guests } from "./gate.js";
 import type { HeldMemory, RequestMemory } from "./request-memory.js";
 import type { EventWriter } from "./sse.js";
 
@@ -61,6 +61,7 @@ export interface ServerContext {
   readonly cards: Cards;
   readonly audit: Audit;
   readonly push?: PushConfigs;
+  readonly guests?: Guests;
   readonly gate: Gate;
   readonly requestMemory: RequestMemory;
   readonly sse: EventWriter;
@@ -97,6 +98,8 @@ declare module "fastify" {
     anyKey?: boolean;
     /** Also opens a GET to those who come with no credential. They have no role, own nothing, and share one rate limit. */
     visitors?: boolean;
+    /** With `anyKey`, also opens it to those who come with the pass of a task that they paid for. */
+    guests?: boolean;
     /** Lets pages of other origins read its replies. Its feature must also allow the preflight. */
     anyOrigin?: boolean;
     /** Opens it to keys that may deploy agents. Its handler confines them with `deployerOf`. */

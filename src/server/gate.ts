@@ -1,6 +1,7 @@
+import type { FastifyReply } from "fastify";
 import type { Access } from "../access/access.js";
 import { isLoopback } from "../access/exposure.js";
-import type { Call } from "../agents/call.js";
+import type { Call, TaskOperations } from "../agents/call.js";
 import type { Dispatcher } from "../agents/dispatcher.js";
 import type { Address } from "../protocol/address.js";
 import { A2AError } from "../protocol/errors.js";
@@ -17,6 +18,14 @@ interface Arrival extends Pick<Call, "caller" | "version" | "baseUrl" | "onWait"
   /** From A2A's own bindings, on which it may name a skill, and on which replies have a shape. */
   address?: Address;
   headers: Headers;
+}
+
+/** Callers who have no account. Only the routes that say so let them in. */
+export interface Guests {
+  /** The guest who comes with this key, or with none, if they have business at this agent, or without one at any. */
+  identify(key: string | undefined, agentId?: string): Caller | undefined | Promise<Caller | undefined>;
+  /** For one request. */
+  operations(reply: FastifyReply): TaskOperations;
 }
 
 interface Stream {
@@ -41,6 +50,7 @@ export class Gate {
     private readonly access: Access,
     private readonly dispatcher: Dispatcher,
     private readonly limits: Limits,
+    private readonly guests: Guests | undefined,
   ) {
     access.onChange(() => {
       for (const stream of this.#streams) this.#endIfOff(stream);
@@ -64,10 +74,17 @@ export class Gate {
     return found instanceof Promise ? found.then(asUser) : asUser(found);
   }
 
-  /** `identify`, for a call to an agent. */
-  authenticate(headers: Headers): Caller | Promise<Caller> {
+  /** `identify`, for a call to an agent. Guests may come if `guestsAt` names it. */
+  authenticate(headers: Headers, guestsAt?: string): Caller | Promise<Caller> {
     this.requireEnabled();
-    return this.identify(headers);
+    return guestsAt === undefined ? this.identify(headers) : this.identifyOrGuest(headers, guestsAt);
+  }
+
+  /** `identify`, where a guest may come too. */
+  identifyOrGuest(headers: Headers, agentId?: string): Caller | Promise<Caller> {
+    const guest = this.guests?.identify(keyOf(headers), agentId);
+    if (guest instanceof Promise) return guest.then((found) => found ?? this.identify(headers));
+    return guest ?? this.identify(headers);
   }
 
   /** Counts the request against its key, finds the agent, and reads the service parameters. */

@@ -5,6 +5,7 @@ import { HOST } from "../agents/agent.js";
 import type { Call } from "../agents/call.js";
 import { type Address, isReplyShape, REPLY_SHAPES } from "../protocol/address.js";
 import { A2AError } from "../protocol/errors.js";
+import { isGuest } from "../protocol/owners.js";
 import type { ProtocolVersion } from "../protocol/types.js";
 import type { ServerContext } from "./context.js";
 import { extensionsHeader } from "./service-parameters.js";
@@ -50,11 +51,15 @@ export function allowAnyOrigin({ access }: Pick<ServerContext, "access">, reply:
   if (reply.request.headers.origin !== undefined && !access.open) reply.headers(ANY_ORIGIN);
 }
 
-/** The `onRequest` hook of a route that calls an agent. It turns a stranger away before the body is read. */
-export function authenticating({ gate, access }: ServerContext): onRequestHookHandler {
+/**
+ * The `onRequest` hook of a route that calls an agent. It turns a stranger away before the body is read.
+ * With `guests`, it lets those in who have business at the URL's agent.
+ */
+export function authenticating({ gate, access }: ServerContext, { guests = false } = {}): onRequestHookHandler {
   return (request, reply, done) => {
     allowAnyOrigin({ access }, reply);
-    const found = gate.authenticate(request.headers);
+    const guestsAt = guests ? (request.params as Partial<Address>).agent || HOST : undefined;
+    const found = gate.authenticate(request.headers, guestsAt);
     if (found instanceof Promise) {
       found.then((caller) => {
         request.caller = caller;
@@ -88,6 +93,7 @@ export async function admit(
   const arrival = { caller, agentId, address, headers, version, baseUrl, onWait, keepMemory, peer };
   const call = await context.gate.admit(arrival);
   if (call.extensions) reply.header(extensionsHeader(headers), call.extensions.join(","));
+  if (isGuest(caller.id)) call.operations = context.guests?.operations(reply);
   return call;
 }
 

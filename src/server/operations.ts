@@ -1,10 +1,11 @@
-import type { Call } from "../agents/call.js";
+import type { Call, TaskOperations } from "../agents/call.js";
 import { wasDeleted } from "../agents/deleted-agents.js";
 import { forbidden, scopeOf } from "../agents/dispatcher.js";
 import { mayCall } from "../agents/rights.js";
 import type { EventStream } from "../engine/types.js";
 import { A2AError } from "../protocol/errors.js";
 import type { Outgoing } from "../protocol/lazy.js";
+import { isGuest } from "../protocol/owners.js";
 import {
   readCreatePushConfig,
   readGetTask,
@@ -46,6 +47,8 @@ function streaming(run: Run<EventStream>, { endsOnQuestion }: { endsOnQuestion: 
   return { streams: true, run, isFinal };
 }
 
+const tasksFor = ({ dispatcher }: ServerContext, { operations }: Call): TaskOperations => operations ?? dispatcher;
+
 /** A message reaches an agent only with its required extensions activated (§3.3.4). */
 function readMessage({ config }: ServerContext, { agent, extensions }: Call, params: unknown): SendMessageRequest {
   refuseLongLists(params, config.limits.parts);
@@ -73,7 +76,7 @@ async function sendMessage(
     });
   };
   try {
-    const response = await context.dispatcher.send({ ...call, onWait }, readMessage(context, call, params));
+    const response = await tasksFor(context, call).send({ ...call, onWait }, readMessage(context, call, params));
     if (ended) throw ended;
     return response;
   } finally {
@@ -87,6 +90,7 @@ function extendedCard(
 ): Promise<AgentCard> {
   // §13.3 allows it only behind authentication.
   if (access.open) throw new A2AError("UNSUPPORTED_OPERATION", "This server has no key yet, and so no extended card.");
+  if (isGuest(caller.id)) throw new A2AError("UNAUTHENTICATED", "The extended card takes a key.");
   // Such a key may reach the host's own agent for its directory, but not for its hidden skills.
   if (!mayCall(caller, agent)) throw forbidden(caller, agent);
   if (agent.deletedAt !== undefined) throw wasDeleted(agent);
@@ -105,15 +109,15 @@ function pushOf({ push }: ServerContext): PushConfigs {
 export const OPERATIONS = {
   SendMessage: unary(sendMessage),
   SendStreamingMessage: streaming(
-    (context, call, params) => context.dispatcher.stream(call, readMessage(context, call, params)),
+    (context, call, params) => tasksFor(context, call).stream(call, readMessage(context, call, params)),
     {
       endsOnQuestion: true,
     },
   ),
-  GetTask: unary(({ dispatcher }, call, params) => dispatcher.get(call, readGetTask(params))),
-  ListTasks: unary(({ dispatcher }, call, params) => dispatcher.list(call, readListTasks(params))),
-  CancelTask: unary(({ dispatcher }, call, params) => dispatcher.cancel(call, readTaskId(params))),
-  SubscribeToTask: streaming(({ dispatcher }, call, params) => dispatcher.subscribe(call, readTaskId(params)), {
+  GetTask: unary((context, call, params) => tasksFor(context, call).get(call, readGetTask(params))),
+  ListTasks: unary((context, call, params) => tasksFor(context, call).list(call, readListTasks(params))),
+  CancelTask: unary((context, call, params) => tasksFor(context, call).cancel(call, readTaskId(params))),
+  SubscribeToTask: streaming((context, call, params) => tasksFor(context, call).subscribe(call, readTaskId(params)), {
     endsOnQuestion: false,
   }),
   CreateTaskPushNotificationConfig: unary((context, call, params) =>

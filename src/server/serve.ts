@@ -102,7 +102,7 @@ export async function serve(
   host: Omit<ServerContext, "gate" | "sse" | "requestMemory">,
   features: readonly Additions[],
 ): Promise<Server> {
-  const gate = new Gate(host.access, host.dispatcher, host.config.limits);
+  const gate = new Gate(host.access, host.dispatcher, host.config.limits, host.guests);
   const requestMemory = new RequestMemory(host.memory);
   const context = {
     ...host,

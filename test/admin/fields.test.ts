@@ -33,6 +33,8 @@ const CASES: [route: string, given: unknown, faults: Record<string, string>][] =
   ["GET /credits/accounts", "pageSize=many", { pageSize: "Expected a number" }],
   ["GET /credits/accounts/{account}/statement", "pageToken=next", { pageToken: "Expected a number" }],
   ["GET /credits/payments", "pageSize=many", { pageSize: "Expected a number" }],
+  ["GET /x402/sales", "pageSize=many", { pageSize: "Expected a number" }],
+  ["GET /x402/owed", "pageSize=many", { pageSize: "Expected a number" }],
   ["POST /credits/accounts/{account}/transfers", { amount: "1", notes: "" }, { notes: meant("note") }],
   ["POST /credits/accounts/{account}/grants", { amount: "1", notes: "" }, { notes: meant("note") }],
   ["POST /credits/accounts/{account}/withdrawals", { amount: "1", note: 1 }, { note: "Expected text" }],

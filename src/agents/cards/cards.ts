@@ -30,8 +30,8 @@ interface CardsOptions {
   issuers: readonly CardIssuer[];
   /** Whether the server sends push notifications. */
   push: boolean;
-  /** Those that features add to every card. */
-  extensions: readonly ((baseUrl: string) => AgentExtension)[];
+  /** Those that features add to cards. */
+  extensions: readonly ((baseUrl: string, agent: Agent) => AgentExtension | AgentExtension[])[];
   /** 32 secret bytes, the same on every node. */
   signingSeed(hostname: string): Buffer;
 }
@@ -59,7 +59,7 @@ export class Cards {
       open: this.options.access.open,
       issuers: this.options.issuers,
       push: this.options.push,
-      extensions: this.options.extensions.map((at) => at(baseUrl)),
+      extensions: this.options.extensions.flatMap((at) => at(baseUrl, agent)),
     });
   }
 

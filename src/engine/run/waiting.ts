@@ -2,7 +2,7 @@
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import ms from "ms";
-import { type Approvers, approversIn, objectionTo, roleOrRoles } from "../../protocol/approvers.js";
+import { type Approvers, approversIn, freeMetadata, objectionTo, roleOrRoles } from "../../protocol/approvers.js";
 import { digestOf } from "../../protocol/ids.js";
 import { defined } from "../../protocol/json.js";
 import type { AnswerEntry, Answerer, CallbackEntry, Outcome, StatusEntry } from "../../protocol/log.js";
@@ -207,10 +207,12 @@ export async function ask(
     "auth",
     "hold",
     "metadata",
+    "messageMetadata",
   ]);
   if (stray) run.output.warn(frame, stray, true);
   const parts = partsOf(says, "A question");
   const metadata = metadataOf(options.metadata);
+  const own = freeMetadata({ ...options.relay?.metadata, ...metadataOf(options.messageMetadata) });
   const { approvers, relayOf } = rightsOf(options);
   const audit = options.audit === true || options.relay?.metadata?.audit === true || undefined;
   // Release 1 did not store who answered.
@@ -220,8 +222,8 @@ export async function ask(
     const state = auth ? "TASK_STATE_AUTH_REQUIRED" : "TASK_STATE_INPUT_REQUIRED";
     const complaint = problem === undefined ? [] : [{ text: `\nThat answer does not fit. ${problem}` }];
     const entry = statusEntry(run.row, state, [...parts, ...complaint]);
-    if ((shown || approvers || audit) && entry.status.message)
-      entry.status.message.metadata = defined({ schema: shown, approvers, relayOf, audit });
+    if ((own || shown || approvers || audit) && entry.status.message)
+      entry.status.message.metadata = defined({ ...own, schema: shown, approvers, relayOf, audit });
     return { ...entry, step: frame.step?.key, metadata };
   };
   const { entry, data } = await expect<AnswerEntry>(

@@ -41,7 +41,7 @@ function messagesHook(log: AuditLog): TaskHook {
     admit({ call, taskId, answers, retryOf }) {
       const { account } = call;
       // An admin may have another's account pay for a task. Its children and retries only inherit that.
-      if (account === undefined || answers || call.parent || retryOf) return undefined;
+      if (account === undefined || !call.caller.admin || answers || call.parent || retryOf) return undefined;
       return recording(call, { action: "task.send", target: taskId, owner: call.caller.id, details: { account } });
     },
     answered(call, row, answer) {

@@ -5,7 +5,7 @@ import type { LedgerEntry } from "./shapes.js";
 
 // The ledger's own accounts have a colon in their names, which a key's name cannot have, and begin as no owner's id does.
 
-/** Where grants come from and withdrawals go. It alone is below zero, by all that the others hold. */
+/** Where grants and deposits come from and withdrawals go. It alone is below zero, by all that the others hold. */
 export const GRANTS = "platform:grants";
 export const FEES = "platform:fees";
 /** What callers have paid towards the wallet's x402 payments. */
@@ -13,6 +13,9 @@ export const WALLET = "platform:x402";
 
 /** Earns the provider's share of an agent that no key has listed. */
 export const agentAccount = (agentId: string): string => `agent:${agentId}`;
+
+/** Begins the name of an account that holds what someone without a key has paid. The rest is their CAIP-10 address. */
+export const PAYER_PREFIX = "payer:";
 
 export function checkAccount(account: string): void {
   if (!/^[^\p{Cc}\p{Cs}]{1,300}$/u.test(account) || account !== account.trim()) {
@@ -23,7 +26,7 @@ export function checkAccount(account: string): void {
 /** For an account that is to get a grant or pay for a call. */
 export function checkCallerAccount(account: string): void {
   checkAccount(account);
-  if (!account.includes(":") || isDerivedOwner(account)) return;
+  if (!account.includes(":") || isDerivedOwner(account) || account.startsWith(`${PAYER_PREFIX}eip155:`)) return;
   const forms = "A name with a colon is APP:USER, ISSUER:SUBJECT or schedule:NAME";
   throw invalidField("account", `No owner has this name, and the ledger's own accounts cannot be used here. ${forms}`);
 }

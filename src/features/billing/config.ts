@@ -2,7 +2,7 @@ import { z } from "zod";
 import { amount, toMillionths } from "./amount.js";
 
 /** Some wallets export a key without its 0x. */
-function hex(bytes: number): z.ZodType<`0x${string}`, string> {
+export function hex(bytes: number): z.ZodType<`0x${string}`, string> {
   const error = `Expected 0x and ${bytes * 2} hexadecimal digits`;
   const pattern = new RegExp(`^(0x)?[\\da-fA-F]{${bytes * 2}}$`);
   return z
@@ -12,7 +12,7 @@ function hex(bytes: number): z.ZodType<`0x${string}`, string> {
     .transform((text) => `0x${text.replace(/^0x/, "")}` as const);
 }
 
-const asset = z.strictObject({
+export const asset = z.strictObject({
   network: z
     .string()
     .regex(/^eip155:[1-9]\d*$/, "Expected an EVM chain as eip155:<chain id>, such as eip155:8453 for Base"),

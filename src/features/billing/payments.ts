@@ -3,6 +3,7 @@ import type { Vault } from "../../db/vault.js";
 import { findTask } from "../../engine/store/task-queries.js";
 import { detailsOf } from "../../engine/store/task-row.js";
 import { A2AError } from "../../protocol/errors.js";
+import type { Metadata } from "../../protocol/types.js";
 import { LEDGER_LOCK } from "./accounts.js";
 import { toDecimal } from "./amount.js";
 import { findReservation, setPaid } from "./charges.js";
@@ -49,6 +50,15 @@ export interface PaidRequest {
   onReceipt?(receipt: Receipt): void;
 }
 
+/** A payment for an offer of the A2A extension. */
+export interface SignedOffer {
+  /** For the metadata of the answer. */
+  payload: Metadata;
+  receipt: Receipt;
+  /** It may have been sent before, so a refusal does not show that it is unspent. */
+  repeated: boolean;
+}
+
 /** Pays remote agents that ask for it, from the operator's wallet. */
 export interface Payer {
   /**
@@ -56,6 +66,10 @@ export interface Payer {
    * above the price reserved for that task. What it will not pay is an `A2AError` (PAYMENT_REQUIRED) that says why.
    */
   request(request: PaidRequest): Promise<Response>;
+  /** Signs for the terms of an offer, within the same limits. Asked again for a task, it gives the same payment. */
+  sign(taskId: string, terms: Metadata): Promise<SignedOffer>;
+  /** Stores what the seller's metadata says of that payment, and gives the receipt as it now stands. */
+  conclude(taskId: string, receipt: Receipt, said: Metadata): Promise<Receipt>;
 }
 
 const DAY_MS = 24 * 60 * 60 * 1000;

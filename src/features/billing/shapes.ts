@@ -16,7 +16,7 @@ export const granted = balance.extend({
 export const entry = z.object({
   id: z.number(),
   time: z.iso.datetime(),
-  kind: z.enum(["grant", "withdrawal", "transfer", "reserve", "release", "charge"]),
+  kind: z.enum(["grant", "withdrawal", "transfer", "deposit", "reserve", "release", "charge"]),
   available: z.string().describe("The change to the available credits"),
   reserved: z.string().describe("The change to the reserved credits"),
   balance: z.string().describe("The available credits afterwards"),

@@ -1,14 +1,25 @@
-// The only file that imports the x402 packages, which are optional.
+// The only file of this feature that imports the x402 packages, which are optional.
 
 import { x402Client, x402HTTPClient } from "@x402/core/client";
+import { decodePaymentSignatureHeader } from "@x402/core/http";
 import type { PaymentRequired } from "@x402/core/types";
 import { registerExactEvmScheme } from "@x402/evm/exact/client";
 import { EVM_NETWORK_CHAIN_ID_MAP } from "@x402/evm/v1";
 import { privateKeyToAccount } from "viem/accounts";
 import { z } from "zod";
+import type { Metadata } from "../../protocol/types.js";
+import { SETTLEMENT_PENDING, X402 } from "../../protocol/x402.js";
 import { MILLION } from "./amount.js";
 import type { WalletSettings } from "./config.js";
-import { notPaid, type PaidRequest, type Payer, type Payment, type Payments, type Receipt } from "./payments.js";
+import {
+  notPaid,
+  type PaidRequest,
+  type Payer,
+  type Payment,
+  type Payments,
+  type Receipt,
+  type SignedOffer,
+} from "./payments.js";
 
 const CHAIN_IDS = new Map<string, number>(Object.entries(EVM_NETWORK_CHAIN_ID_MAP));
 
@@ -74,13 +85,16 @@ export class Wallet {
     this.address = signer.address;
   }
 
-  /** Signs for the cheapest offer in an allowed token. v2 has its terms in a header, and v1 in the body. */
-  async sign(headers: Headers, body: string): Promise<Payment> {
+  /** Those of an HTTP 402. v2 has them in a header, and v1 in the body. */
+  termsIn(headers: Headers, body: string): unknown {
     const json = attempt(() => JSON.parse(body));
-    const terms = demand.safeParse(
-      attempt(() => this.#client.getPaymentRequiredResponse((name) => headers.get(name), json)),
-    );
-    if (!terms.success) throw notPaid("The agent answered HTTP 402, but with no terms in x402 version 1 or 2.");
+    return attempt(() => this.#client.getPaymentRequiredResponse((name) => headers.get(name), json));
+  }
+
+  /** Signs for the cheapest offer in an allowed token. `how` words the way in which the agent has asked. */
+  async sign(given: unknown, how: string): Promise<Payment> {
+    const terms = demand.safeParse(given);
+    if (!terms.success) throw notPaid(`The agent ${how}, but with no terms in x402 version 1 or 2.`);
     const { x402Version, accepts } = terms.data;
     const [cheapest] = accepts
       .flatMap((given) => {
@@ -124,8 +138,20 @@ export class Wallet {
 function stateAfter({ status }: Response, settlement: Settlement | undefined, repeated: boolean): Receipt["state"] {
   if (settlement?.success) return "settled";
   // A signature may be refused the second time just because it was cashed the first.
-  if (repeated || settlement?.errorReason === "settlement_pending") return "sent";
+  if (repeated || settlement?.errorReason === SETTLEMENT_PENDING) return "sent";
   return settlement || (status >= 400 && status < 500) ? "refused" : "sent";
+}
+
+const SECOND_PAYMENT = "The agent asks for a second payment, and a task is paid for once.";
+
+/** The same, by the metadata of the extension. */
+function wordIn(said: Metadata): Pick<Receipt, "state" | "transaction"> {
+  const given = said[X402.receipts];
+  const receipts = (Array.isArray(given) ? given : []).flatMap((one) => settlement.safeParse(one).data ?? []);
+  const { success, errorReason, transaction } = receipts.find((one) => one.success) ?? receipts.at(-1) ?? {};
+  const mayMove = errorReason === SETTLEMENT_PENDING || said[X402.error] === "DUPLICATE_NONCE";
+  const refused = said[X402.status] === "payment-failed" && !mayMove;
+  return { state: success ? "settled" : refused ? "refused" : "sent", ...(transaction && { transaction }) };
 }
 
 /**
@@ -142,11 +168,26 @@ export class X402Payer implements Payer {
   async request(request: PaidRequest): Promise<Response> {
     const unpaid = await request.send({});
     if (unpaid.status !== 402) return unpaid;
-    const signed = await this.wallet.sign(unpaid.headers, await unpaid.text());
+    const signed = await this.wallet.sign(
+      this.wallet.termsIn(unpaid.headers, await unpaid.text()),
+      "answered HTTP 402",
+    );
     const payment = await this.payments.claim(request.taskId, signed, this.dailyCap);
     if (payment.receipt.state === "sent") return this.#pay(request, payment, payment !== signed);
     request.onReceipt?.(payment.receipt);
-    throw notPaid("The agent asks for a second payment, and a task is paid for once.");
+    throw notPaid(SECOND_PAYMENT);
+  }
+
+  async sign(taskId: string, terms: Metadata): Promise<SignedOffer> {
+    const signed = await this.wallet.sign(terms, "asks for payment");
+    const payment = await this.payments.claim(taskId, signed, this.dailyCap);
+    if (payment.receipt.state !== "sent") throw notPaid(SECOND_PAYMENT);
+    const [header = ""] = Object.values(payment.headers);
+    return { payload: decodePaymentSignatureHeader(header), receipt: payment.receipt, repeated: payment !== signed };
+  }
+
+  conclude(taskId: string, receipt: Receipt, said: Metadata): Promise<Receipt> {
+    return this.payments.conclude(taskId, { ...receipt, ...wordIn(said) });
   }
 
   async #pay(

@@ -216,7 +216,7 @@ export async function fileRoutes(
   api.route({
     method: ["GET", "HEAD"],
     url: "/files/:id",
-    config,
+    config: { ...config, guests: true },
     schema: { tags, summary: "Download a file", params },
     async handler({ method, params: { id }, caller, recordReading }, reply) {
       const file = await find(id, caller);

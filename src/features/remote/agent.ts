@@ -8,9 +8,14 @@ export const REMOTE = "remote";
 /** The skill of a message that names none, which the remote then chooses for itself. */
 const DEFAULT_SKILL = "default";
 
+export interface RemoteEndpoint extends Endpoint {
+  /** If the card declares the x402 extension: its URIs, and whether a buyer with no key may bring a pass. */
+  x402?: { uris: string[]; passes: boolean };
+}
+
 /** What Errand keeps of a remote's card. */
 export interface CardSummary {
-  endpoint: Endpoint;
+  endpoint: RemoteEndpoint;
   /** Fit to publish: the remote's address and credentials have been taken out. */
   about: Partial<Pick<AgentCard, "name" | "description" | "version" | "provider" | "documentationUrl" | "iconUrl">>;
   skills: (AgentSkill & DataSchemas)[];

@@ -1,3 +1,4 @@
+import { createHmac } from "node:crypto";
 import { pricing } from "../../agents/agent-config.js";
 import { AgentClient, type ClientOptions } from "../../client/agent-client.js";
 import { AgentError } from "../../client/agent-error.js";
@@ -18,10 +19,11 @@ import type { Fetch } from "../../client/redirects.js";
 import { DEFAULT_TIMEOUT_MS } from "../../client/waiting.js";
 import { schemasIn } from "../../protocol/data-schemas.js";
 import { defined, isObject, nestsDeeperThan } from "../../protocol/json.js";
-import type { AgentSkill, DataSchemas } from "../../protocol/types.js";
+import type { AgentCard, AgentSkill, DataSchemas } from "../../protocol/types.js";
+import { isX402Uri, PASS_PREFIX } from "../../protocol/x402.js";
 import { literally, Redactor } from "../../redactor.js";
 import type { Base } from "../feature.js";
-import type { CardSummary, Listing } from "./agent.js";
+import type { CardSummary, Listing, RemoteEndpoint } from "./agent.js";
 
 type Redact = <T>(value: T) => T;
 
@@ -59,6 +61,13 @@ function pricingOf(given: unknown): CardSummary["pricing"] {
   return model === "free" ? { model } : (pricing.safeParse(defined({ model, amount, currency })).data ?? null);
 }
 
+function x402Of({ capabilities: { extensions = [] } }: AgentCard): RemoteEndpoint["x402"] {
+  const declared = extensions.filter(({ uri }) => isX402Uri(uri));
+  if (declared.length === 0) return undefined;
+  const passes = declared.some(({ params }) => params?.passPrefix === PASS_PREFIX);
+  return { uris: [...new Set(declared.map(({ uri }) => uri))], passes };
+}
+
 /** Gives the schemas of one skill after another, while there is room. */
 function schemaReader({ card, json }: Discovery, redact: Redact): (skillId: string) => DataSchemas {
   let room = SCHEMA_CHARACTERS;
@@ -82,7 +91,7 @@ function summaryOf(found: Discovery, endpoint: Endpoint, redact: Redact): CardSu
     url && /^https?:\/\//i.test(url) && redact(url) === url ? url : undefined;
   const { provider } = card;
   return defined({
-    endpoint,
+    endpoint: defined({ ...endpoint, x402: x402Of(card) }),
     about: defined({
       name: redact(card.name),
       description: redact(card.description),
@@ -127,6 +136,7 @@ export class Connection {
   readonly #listing: Listing;
   readonly #credentials: Credentials;
   readonly #options: ClientOptions;
+  readonly #vault: Base["vault"];
 
   constructor({ outbound, vault, config: { limits } }: Base, listing: Listing, trusted: boolean, mapping?: Mapping) {
     // The operator vouches for what the config file says, but not for an address that the remote's card names.
@@ -150,6 +160,7 @@ export class Connection {
     this.fetch = (url, init) => guarded(false, url, init);
     this.freshFetch = (url, init) => guarded(true, url, init);
     this.#listing = listing;
+    this.#vault = vault;
     this.#credentials = listing.sealed ? vault.open(listing.sealed) : {};
     this.#options = {
       fetch: this.fetch,
@@ -165,11 +176,20 @@ export class Connection {
     };
   }
 
-  client(endpoint: Endpoint, headers: Record<string, string> = {}): AgentClient {
+  /** An Errand that sells by x402 shows a task only to the holder of its pass. This one is the same on every node. */
+  #passFor(endpoint: RemoteEndpoint | undefined): string | undefined {
+    const { apiKey, bearerToken } = this.#credentials;
+    if (!endpoint?.x402?.passes || apiKey || bearerToken) return undefined;
+    const hash = createHmac("sha256", this.#vault.derive("x402 passes for remotes"));
+    return PASS_PREFIX + hash.update(endpoint.url).digest("base64url");
+  }
+
+  client(endpoint: RemoteEndpoint, headers: Record<string, string> = {}): AgentClient {
     const { idempotent = endpoint.idempotent, appendChunks } = this.#listing;
+    const pass = credentialHeaders({ bearerToken: this.#passFor(endpoint) });
     return new AgentClient(
       { ...endpoint, idempotent, appendChunks },
-      { ...this.#options, headers: { ...headers, ...this.#options.headers } },
+      { ...this.#options, headers: { ...headers, ...pass, ...this.#options.headers } },
     );
   }
 
@@ -210,7 +230,7 @@ export class Connection {
       (url) => (url && URL.parse(url)) || [],
     );
     const hosts = [...urls.map(({ host }) => host), ...urls.map(({ hostname }) => hostname)];
-    return new Redactor([this.#credentials.apiKey, this.#credentials.bearerToken], {
+    return new Redactor([this.#credentials.apiKey, this.#credentials.bearerToken, this.#passFor(endpoint)], {
       mask: "[hidden]",
       shortest: 6,
       // Some agents take their key in the query.

@@ -13,7 +13,7 @@ import type { AgentClient, CallOptions } from "../../client/agent-client.js";
 import { AgentError, hasCode } from "../../client/agent-error.js";
 import { type Position, RemoteTask } from "../../client/remote-task.js";
 import type { Job, JobResult } from "../../db/jobs.js";
-import { type Approvers, approversIn } from "../../protocol/approvers.js";
+import { type Approvers, approversIn, freeMetadata } from "../../protocol/approvers.js";
 import { type BackoffLimits, backoff } from "../../protocol/backoff.js";
 import { isError } from "../../protocol/errors.js";
 import { defined } from "../../protocol/json.js";
@@ -21,10 +21,12 @@ import type { Entry } from "../../protocol/log.js";
 import { textOf } from "../../protocol/parts.js";
 import { hasEnded, hasStopped, isParked, isRunning, stateName } from "../../protocol/states.js";
 import type { Message, Metadata, Part, SendMessageRequest, Task, TaskState } from "../../protocol/types.js";
+import { termsIn, X402 } from "../../protocol/x402.js";
 import type { Redactor } from "../../redactor.js";
+import type { Receipt } from "../billing/payments.js";
 import { isRemote, type RemoteAgent } from "./agent.js";
 import { savedHere, withOwnFiles } from "./files.js";
-import { endpointDigest, mayHaveArrived, RECEIPT, RemoteCall } from "./remote-call.js";
+import { endpointDigest, mayHaveArrived, type PatientAttempt, RECEIPT, RemoteCall } from "./remote-call.js";
 import type { Remotes } from "./remotes.js";
 
 /** After this long, the task leaves memory between polls. */
@@ -50,6 +52,8 @@ interface Sent {
   rest?: Followed;
   /** Why the remote would not take an answer from Errand's credential. Its question is still open. */
   denied?: string;
+  /** Of the payment that the message carried, and the task that made it. */
+  paid?: { receipt: Receipt; by: string };
 }
 
 /** The result of the step "follow": the status of the remote's task at its end. */
@@ -57,6 +61,10 @@ interface Followed {
   state: TaskState;
   parts?: Part[];
   metadata?: Metadata;
+  /** That of its question's own message. */
+  messageMetadata?: Metadata;
+  /** What it has said of an x402 payment. */
+  payment?: Metadata;
   /** Who may answer its question, if it says so as Errand does. */
   approvers?: Approvers;
   denied?: Sent["denied"];
@@ -74,6 +82,9 @@ const unlessEmpty = (metadata: Metadata): Metadata | undefined =>
 const withoutAddresses = (parts: Part[], redactor: Redactor): Part[] =>
   parts.map(({ raw, url, ...rest }) => ({ ...redactor.redactWithAddresses(rest), ...defined({ raw, url }) }));
 
+const paymentIn = (metadata: Metadata): Metadata =>
+  defined(Object.fromEntries([X402.status, X402.receipts, X402.error].map((key) => [key, metadata[key]])));
+
 /** Passes the remote's output and progress on, until its task ends or asks, or `pollForMs` is over. */
 async function follow(
   remote: RemoteTask,
@@ -84,6 +95,7 @@ async function follow(
 ): Promise<Followed> {
   let last: Omit<Followed, "position"> = { state: "TASK_STATE_WORKING" };
   const gathered = new Map<string, unknown>();
+  let payment: Metadata = {};
   for await (const update of remote.updates(options)) {
     if ("artifactUpdate" in update) {
       const { artifact, append, lastChunk } = update.artifactUpdate;
@@ -105,17 +117,24 @@ async function follow(
     };
     const saved = said && (await savedHere(ctx, client, said));
     // A copy's URL is this server's, whose host may be the remote's too.
-    const parts = said?.length
+    // A message may be there only for its metadata.
+    const parts = said?.some(({ text }) => text !== "")
       ? redact(said).map((part, at) => (saved?.[at]?.url === said[at]?.url ? part : { ...part, url: saved?.[at]?.url }))
       : undefined;
     const metadata = redact(given);
     for (const [key, value] of Object.entries(metadata)) gathered.set(key, value);
-    last = { state, parts, direct, approvers: direct ? undefined : approversIn(update.statusUpdate.status.message) };
+    const message = direct ? undefined : update.statusUpdate.status.message;
+    const messageMetadata = isParked(state) ? redact(freeMetadata(message?.metadata)) : undefined;
+    last = { state, parts, direct, messageMetadata, approvers: approversIn(message) };
+    payment = { ...payment, ...paymentIn({ ...given, ...message?.metadata }) };
     if (parts && isRunning(state)) ctx.progress(parts, unlessEmpty(metadata));
   }
   // After a crash, an answer may have been sent from this position already.
   const { unanswered: _, ...position } = remote.position;
-  return { ...last, metadata: unlessEmpty(Object.fromEntries(gathered)), position };
+  payment = redactor.redactWithHosts(payment);
+  // A caller who has paid an offer itself needs the receipts.
+  const metadata = { ...Object.fromEntries(gathered), ...(X402.receipts in payment && payment) };
+  return { ...last, metadata: unlessEmpty(metadata), payment: unlessEmpty(payment), position };
 }
 
 const holds = ({ history }: Task, messageId: string): boolean =>
@@ -236,19 +255,35 @@ class Relay {
     private readonly timeoutMs: number,
   ) {}
 
-  /** Sends a message, and follows the remote's task until it ends or asks. `asked` is the question that it answers. */
-  async exchange(message: Message, from: Sent, asked?: Followed): Promise<Followed> {
+  /**
+   * Sends a message, and follows the remote's task until it ends or asks. `asked` is the question that it answers.
+   * With `terms`, the message pays for them.
+   */
+  async exchange(message: Message, from: Sent, asked?: Followed, terms?: Metadata): Promise<Followed> {
     const began = performance.now();
-    const sent = await this.#send(message, from, !!asked?.approvers);
+    const sent = await this.#send(message, from, !!asked?.approvers, terms);
     if (from.position.id === undefined) this.inherited = !!this.task.retryOf && sent.by !== this.task.id;
+    const followed = await this.#followToRest(sent, began, asked);
+    const { paid } = sent;
+    if (paid) {
+      const conclude = async (): Promise<void> => {
+        if (paid.by === this.task.id) await this.call.concludeOffer(paid.receipt, followed.payment ?? {});
+      };
+      await this.call.step("receipt", conclude);
+    }
+    return followed;
+  }
+
+  async #followToRest(sent: Sent, began: number, asked: Followed | undefined): Promise<Followed> {
     if (sent.rest) return sent.rest;
     if (sent.denied) return { ...(asked as Followed), denied: sent.denied };
     let followed = await this.#follow(sent, performance.now() - began, QUICK_POLLING_MS);
     while (followed.next) {
-      const { next, position, metadata } = followed;
+      const { next, position, metadata, payment } = followed;
       await this.ctx.sleep(next.inMs);
       followed = await this.#follow({ ...sent, position }, next.spentMs, 0);
       followed.metadata = unlessEmpty({ ...metadata, ...followed.metadata });
+      followed.payment = unlessEmpty({ ...payment, ...followed.payment });
     }
     return followed;
   }
@@ -289,12 +324,20 @@ class Relay {
     this.#live = undefined;
   }
 
-  async #send({ parts, metadata, extensions }: Message, { place, position }: Sent, approves: boolean): Promise<Sent> {
+  async #send(
+    { parts, metadata: own, extensions }: Message,
+    { place, position }: Sent,
+    approves: boolean,
+    terms: Metadata | undefined,
+  ): Promise<Sent> {
     const { call, task, ctx } = this;
     const first = position.id === undefined;
     let cancel: (() => Promise<unknown>) | undefined;
     try {
-      return await call.patientStep("send", async ({ idempotencyKey: messageId, retried, orLater }): Promise<Sent> => {
+      const attempt = async (
+        { idempotencyKey: messageId, retried, orLater }: PatientAttempt,
+        metadata?: Metadata,
+      ): Promise<Sent> => {
         const client = await call.client(place);
         // Without referenceTaskIds: here they name nothing, and there they might name another caller's task.
         const message: Message = defined({ messageId, role: "ROLE_USER", parts, metadata, extensions });
@@ -331,6 +374,11 @@ class Relay {
         }
         if (first) cancel = () => client.cancel(id, { retry: false });
         return { place, position: remote.position, by: task.id };
+      };
+      return await call.patientStep("send", async (step): Promise<Sent> => {
+        if (!terms) return attempt(step, own);
+        const [sent, receipt] = await call.payOffer(terms, (metadata) => attempt(step, metadata));
+        return { ...sent, paid: { receipt, by: task.id } };
       });
     } catch (error) {
       this.#closeStream();
@@ -339,6 +387,16 @@ class Relay {
       throw error;
     }
   }
+}
+
+/** Answers an offer of the x402 extension from the wallet. No question for money is passed on to the caller after that. */
+async function payOffer(relayed: Relay, terms: Metadata, from: Sent): Promise<Followed> {
+  const message: Message = { messageId: "", role: "ROLE_USER", parts: [{ text: "Here is the payment." }] };
+  const followed = await relayed.exchange(message, from, undefined, terms);
+  const status = followed.messageMetadata?.[X402.status];
+  if (status !== "payment-required" && status !== "payment-failed") return followed;
+  const said = textOf(followed.parts ?? []);
+  throw new SkillError(`The remote agent asks for another payment, and a task is paid for once. ${said}`.trim());
 }
 
 export async function relay(
@@ -368,7 +426,17 @@ export async function relay(
   for (let [message, from] = [task.message, address]; ; ) {
     const passedOn = { ...message, metadata: metadataFor(agent, task, message.metadata) };
     followed = await relayed.exchange(passedOn, from, followed);
-    const { state, parts = "The remote agent waits for an answer.", metadata, position, approvers, denied } = followed;
+    const terms = call.paysOffers ? termsIn(followed.messageMetadata) : undefined;
+    if (terms) followed = await payOffer(relayed, terms, { place: from.place, position: followed.position });
+    const {
+      state,
+      parts = "The remote agent waits for an answer.",
+      metadata,
+      messageMetadata,
+      position,
+      approvers,
+      denied,
+    } = followed;
     // A2A has no way to go on with a task that has stopped, so a retry starts another.
     if (hasStopped(state) && relayed.inherited) {
       [message, from] = [task.message, address];
@@ -380,7 +448,12 @@ export async function relay(
     const question = denied
       ? [...(followed.parts ?? []), { text: `\nThis server's credential could not pass the last answer on. ${denied}` }]
       : parts;
-    ({ message } = await ctx.ask(question, { auth: state === "TASK_STATE_AUTH_REQUIRED", metadata, ...who }));
+    ({ message } = await ctx.ask(question, {
+      auth: state === "TASK_STATE_AUTH_REQUIRED",
+      metadata,
+      messageMetadata,
+      ...who,
+    }));
     from = { place: from.place, position };
   }
 }

@@ -1,13 +1,16 @@
 import { context, propagation } from "@opentelemetry/api";
 import { type A2ATask, type SkillContext, SkillError, type SkillResult, type Stored } from "../../agents/skill.js";
 import type { AgentClient, CallOptions } from "../../client/agent-client.js";
-import { AgentError } from "../../client/agent-error.js";
+import { AgentError, hasCode } from "../../client/agent-error.js";
 import type { Endpoint } from "../../client/discover.js";
 import type { Fetch } from "../../client/redirects.js";
 import { DEFAULT_TIMEOUT_MS } from "../../client/waiting.js";
 import { A2AError } from "../../protocol/errors.js";
 import { digestOf } from "../../protocol/ids.js";
+import type { Metadata } from "../../protocol/types.js";
+import { isX402Uri, X402 } from "../../protocol/x402.js";
 import type { Redactor } from "../../redactor.js";
+import type { Payer, Receipt } from "../billing/payments.js";
 import type { RemoteAgent } from "./agent.js";
 import { reread } from "./configured.js";
 import type { Connection } from "./connection.js";
@@ -15,7 +18,7 @@ import type { Remotes } from "./remotes.js";
 
 type Attempt = { idempotencyKey: string; retried: boolean; signal: AbortSignal };
 
-interface PatientAttempt extends Attempt {
+export interface PatientAttempt extends Attempt {
   /** Makes a request. If that fails in a way that `passes`, the whole step is made again later. */
   orLater<T>(request: () => Promise<T>, passes: (error: AgentError) => boolean): Promise<T>;
 }
@@ -134,8 +137,11 @@ export class RemoteCall {
       throw new SkillError("The listing is no longer approved.");
     }
     const headers: Record<string, string> = { "x-errand-hops": `${task.hops + 1}` };
-    if (task.extensions.length > 0) {
-      headers[endpoint.profile === "a2a-1.0" ? "a2a-extensions" : "x-a2a-extensions"] = task.extensions.join(",");
+    // The result of a method of the agent's own could not be told from an offer.
+    const buys = this.paysOffers && !agent.listing.methods?.includes(task.skill);
+    const extensions = [...task.extensions, ...((buys && endpoint.x402?.uris) || [])];
+    if (extensions.length > 0) {
+      headers[endpoint.profile === "a2a-1.0" ? "a2a-extensions" : "x-a2a-extensions"] = extensions.join(",");
     }
     const carrier: { traceparent?: string } = {};
     propagation.inject(context.active(), carrier);
@@ -152,9 +158,39 @@ export class RemoteCall {
       payer?.request({
         taskId: this.task.id,
         send: (headers) => plain(url, { ...init, headers: { ...init.headers, ...headers } }),
-        onReceipt: (receipt) => this.ctx.progress(`x402 payment: ${receipt.state}`, { [RECEIPT]: receipt }),
+        onReceipt: (receipt) => this.#report(receipt),
       }) ?? plain(url, init);
     return { fetch: paid, retry: false, headers: { "idempotency-key": idempotencyKey } };
+  }
+
+  /** Whether the wallet answers the offers of the x402 extension. A caller who has activated that answers them itself. */
+  get paysOffers(): boolean {
+    return !!this.remotes.payer && !this.task.extensions.some(isX402Uri);
+  }
+
+  /** Inside a step, signs for an offer, and has `send` answer it with this metadata. The signature stays out of the log. */
+  async payOffer<T>(terms: Metadata, send: (metadata: Metadata) => Promise<T>): Promise<[sent: T, receipt: Receipt]> {
+    const { payload, receipt, repeated } = await (this.remotes.payer as Payer).sign(this.task.id, terms);
+    this.#report(receipt);
+    try {
+      return [await send({ [X402.status]: "payment-submitted", [X402.payload]: payload }), receipt];
+    } catch (error) {
+      // The agent did not take the message, as when its offer has expired.
+      const turnedAway = error instanceof AgentError && error.failure === "refused" && !error.transient;
+      if (turnedAway && !repeated && !hasCode(error, "INTERNAL_ERROR")) {
+        await this.concludeOffer(receipt, { [X402.status]: "payment-failed" });
+      }
+      throw error;
+    }
+  }
+
+  /** Inside a step, stores what the remote's metadata says of that payment. */
+  async concludeOffer(receipt: Receipt, said: Metadata): Promise<void> {
+    this.#report(await (this.remotes.payer as Payer).conclude(this.task.id, receipt, said));
+  }
+
+  #report(receipt: Receipt): void {
+    this.ctx.progress(`x402 payment: ${receipt.state}`, { [RECEIPT]: receipt });
   }
 
   #connect(): Promise<Connection> {

@@ -75,7 +75,7 @@ function statusOf({ reason }: A2AError): number {
 
 function sendRpcFailure(context: ServerContext, reply: FastifyReply, thrown: unknown): void {
   const error = explain(context, thrown);
-  const body = errorBody(idOf(reply.request), error).json;
+  const body = error.options.body ? JSON.stringify(error.options.body) : errorBody(idOf(reply.request), error).json;
   void refuse(reply, error, statusOf(error)).type(JSON_TYPE).send(body);
 }
 
@@ -109,7 +109,14 @@ async function answerOlder(
   const { method, params, versioned } = request;
   try {
     if (isStandardMethod(method)) refuseLongLists(params, context.config.limits.parts);
-    if (!versioned && ABOUT_A_TASK.includes(method) && isObject(params) && params.taskId === undefined) {
+    // What a guest knows as a task may not be one yet.
+    if (
+      !versioned &&
+      !call.operations &&
+      ABOUT_A_TASK.includes(method) &&
+      isObject(params) &&
+      params.taskId === undefined
+    ) {
       request.task = await context.engine.tasks.view(scopeOf(call), readTaskId(params).id);
     }
     // A dialect has its own shape of reply.
@@ -143,7 +150,7 @@ async function serve(context: ServerContext, route: JsonRpcRoute, reply: Fastify
 
 export function addJsonRpcRoute(app: FastifyInstance, context: ServerContext, route: JsonRpcRoute): void {
   app.post(route.url, {
-    onRequest: authenticating(context),
+    onRequest: authenticating(context, { guests: !route.agentId }),
     errorHandler: (error, _request, reply) => sendRpcFailure(context, reply, error),
     handler(_request, reply): void {
       holdingBody(reply, serve(context, route, reply)).catch((error) => sendRpcFailure(context, reply, error));

@@ -95,11 +95,11 @@ async function serve(context: ServerContext, endpoint: Endpoint, reply: FastifyR
 }
 
 export function addRestRoutes(app: FastifyInstance, context: ServerContext): void {
-  const onRequest = authenticating(context);
+  const onRequest = authenticating(context, { guests: true });
   for (const { version, prefix, card } of VERSIONS) {
     const fail = (thrown: unknown, reply: FastifyReply): void => {
       const error = explain(context, thrown);
-      sendJson(context, refuse(reply, error), errorBody(error, version));
+      sendJson(context, refuse(reply, error), error.options.body ?? errorBody(error, version));
     };
     for (const [method, path, name] of [...ROUTES, [["GET"], card, "GetExtendedAgentCard"] satisfies Route]) {
       const translation = version === "0.3" ? IN_V03[name] : UNCHANGED;

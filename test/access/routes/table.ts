@@ -158,6 +158,8 @@ export const ROUTES: Route[] = [
   ["GET /api/v1/usage/calls", "?taskId={ended}", ADMIN, { audit: "task.read" }],
   ["GET /api/v1/credits/audit", "", ADMIN],
   ["GET /api/v1/credits/payments", "", ADMIN],
+  ["GET /api/v1/x402/sales", "", ADMIN],
+  ["GET /api/v1/x402/owed", "", ADMIN],
   ["GET /api/v1/credits/accounts", "", ADMIN],
   ["GET /api/v1/credits/accounts/:account", "{account}", ACCOUNT],
   ["GET /api/v1/credits/accounts/:account/statement", "{account}", ACCOUNT],

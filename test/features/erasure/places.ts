@@ -40,6 +40,7 @@ export const FREE_OF_CONTENT = {
   accounts: "amounts",
   ledger: "amounts, and the operator's notes",
   payments: "amounts, and the wallet's own signatures",
+  sales: "amounts and addresses, and a sealed message until its task starts, as the tests of x402 show",
   model_totals: "amounts",
   remote_calls: "counts",
   remote_cards: "the cards of the operator's agents",

@@ -3,9 +3,18 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { x402Facilitator } from "@x402/core/facilitator";
-import { toFacilitatorEvmSigner } from "@x402/evm";
+import { authorizationTypes, toFacilitatorEvmSigner } from "@x402/evm";
 import { registerExactEvmScheme } from "@x402/evm/exact/facilitator";
-import { createTestClient, defineChain, http, nonceManager, parseEther, publicActions, walletActions } from "viem";
+import {
+  createTestClient,
+  defineChain,
+  http,
+  nonceManager,
+  parseEther,
+  parseSignature,
+  publicActions,
+  walletActions,
+} from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { vi } from "vitest";
 import { freePort } from "../../support/postgres.js";
@@ -56,7 +65,18 @@ export async function startChain() {
     const signer = toFacilitatorEvmSigner({ ...client, address: account.address });
     return {
       stop,
+      url,
       token,
+      /** Makes a block that is this far ahead. The chain stays ahead, so keep it below what a signature lasts. */
+      skip: (seconds: number) => client.increaseTime({ seconds }).then(() => client.mine({ blocks: 1 })),
+      /** Signs an authorization and makes its transfer, with no facilitator. */
+      async transfer(privateKey, message) {
+        const domain = { name: "Test Dollar", version: "1", chainId: CHAIN_ID, verifyingContract: token };
+        const typed = { domain, types: authorizationTypes, primaryType: "TransferWithAuthorization", message };
+        const { v, r, s } = parseSignature(await privateKeyToAccount(privateKey).signTypedData(typed));
+        const args = [...authorizationTypes.TransferWithAuthorization.map(({ name }) => message[name]), v, r, s];
+        await mined(client.writeContract({ address: token, abi, functionName: "transferWithAuthorization", args }));
+      },
       facilitator: registerExactEvmScheme(new x402Facilitator(), { signer, networks: NETWORK }),
       receiptOf: (hash) => client.getTransactionReceipt({ hash }),
       balanceOf: (owner: string) =>

@@ -1,0 +1,102 @@
+// Reads the chain, for the one thing that a facilitator cannot say afterwards: whether a payment was made.
+
+import {
+  createPublicClient,
+  decodeFunctionData,
+  type Hash,
+  type Hex,
+  http,
+  isAddressEqual,
+  type PublicClient,
+  parseAbi,
+  parseEventLogs,
+} from "viem";
+import type { Payment, Terms } from "./terms.js";
+
+const TOKEN = parseAbi([
+  "function authorizationState(address, bytes32) view returns (bool)",
+  "function transferWithAuthorization(address, address, uint256, uint256, uint256, bytes32, uint8, bytes32, bytes32)",
+  "function transferWithAuthorization(address, address, uint256, uint256, uint256, bytes32, bytes)",
+  "event Transfer(address indexed from, address indexed to, uint256 value)",
+  "event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce)",
+]);
+
+/** Hosted nodes limit the range of one search. */
+const BLOCKS_AT_ONCE = 500n;
+/** By how much the chain's clock and ours may differ. */
+const CLOCK_SLACK_MS = 5 * 60_000;
+
+type Authorization = Omit<Payment["payload"]["authorization"], "from" | "to"> & { from: Hex; to: Hex };
+
+export interface Finding {
+  /** The one that moved the money, if any has. */
+  transaction?: string;
+  /** Whether none can any more. */
+  expired: boolean;
+}
+
+function nonceIn(data: Hex): string | undefined {
+  try {
+    const { functionName, args } = decodeFunctionData({ abi: TOKEN, data });
+    return functionName === "transferWithAuthorization" ? args[5] : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export class Chain {
+  readonly #client: PublicClient;
+
+  constructor(rpcUrl: string) {
+    this.#client = createPublicClient({ transport: http(rpcUrl, { retryCount: 0 }) });
+  }
+
+  /** For a payment that was unused at `sinceMs`. It rejects if the node cannot tell. */
+  async look({ payload }: Payment, { network, asset }: Terms, sinceMs: number): Promise<Finding> {
+    const client = this.#client;
+    const authorization = payload.authorization as Authorization;
+    const served = `eip155:${await client.getChainId()}`;
+    if (served !== network) throw new Error(`x402.rpcUrl is a node of ${served}, and the payment is on ${network}.`);
+    const { number, timestamp } = await client.getBlock();
+    const args = [authorization.from, authorization.nonce as Hex] as const;
+    const call = { address: asset, abi: TOKEN, functionName: "authorizationState", args, blockNumber: number } as const;
+    // A nonce is also used up by a cancel, or by a payment to someone else.
+    const used = await client.readContract(call);
+    const transaction = used ? await this.#search(authorization, asset, number, sinceMs) : undefined;
+    // An idle chain may make no blocks.
+    const time = Math.max(Number(timestamp), (Date.now() - CLOCK_SLACK_MS) / 1000);
+    return { transaction, expired: time >= Number(authorization.validBefore) };
+  }
+
+  async #search(
+    authorization: Authorization,
+    address: Hex,
+    latest: bigint,
+    sinceMs: number,
+  ): Promise<Hash | undefined> {
+    const client = this.#client;
+    const { from, to, value } = authorization;
+    for (let toBlock = latest; ; toBlock -= BLOCKS_AT_ONCE) {
+      const fromBlock = toBlock < BLOCKS_AT_ONCE ? 0n : toBlock - BLOCKS_AT_ONCE + 1n;
+      const logs = await client.getLogs({ address, event: TOKEN[3], args: { from, to }, fromBlock, toBlock });
+      for (const { args, transactionHash, logIndex } of logs.reverse()) {
+        if (args.value !== BigInt(value)) continue;
+        if (await this.#isBy(authorization, address, transactionHash, logIndex)) return transactionHash;
+      }
+      const { timestamp } = await client.getBlock({ blockNumber: fromBlock });
+      if (fromBlock === 0n || Number(timestamp) * 1000 < sinceMs - CLOCK_SLACK_MS) return undefined;
+    }
+  }
+
+  /** Whether the transfer with this place among the logs was made by this authorization, and not by one like it. */
+  async #isBy({ nonce }: Authorization, token: Hex, hash: Hash, logIndex: number): Promise<boolean> {
+    const { to, input } = await this.#client.getTransaction({ hash });
+    if (to && isAddressEqual(to, token)) return nonceIn(input) === nonce.toLowerCase();
+    // Through another contract, as in a batch. The token then says so just before the transfer.
+    const { logs } = await this.#client.getTransactionReceipt({ hash });
+    return parseEventLogs({ abi: TOKEN, eventName: "AuthorizationUsed", logs }).some(
+      (log) =>
+        log.logIndex === logIndex - 1 && isAddressEqual(log.address, token) && log.args.nonce === nonce.toLowerCase(),
+    );
+  }
+}
