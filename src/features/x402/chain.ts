@@ -91,7 +91,7 @@ export class Chain {
   /** Whether the transfer with this place among the logs was made by this authorization, and not by one like it. */
   async #isBy({ nonce }: Authorization, token: Hex, hash: Hash, logIndex: number): Promise<boolean> {
     const { to, input } = await this.#client.getTransaction({ hash });
-    if (to && isAddressEqual(to, token)) return nonceIn(input) === nonce.toLowerCase();
+    if (to && isAddressEqual(to, token) && nonceIn(input) === nonce.toLowerCase()) return true;
     // Through another contract, as in a batch. The token then says so just before the transfer.
     const { logs } = await this.#client.getTransactionReceipt({ hash });
     return parseEventLogs({ abi: TOKEN, eventName: "AuthorizationUsed", logs }).some(

@@ -249,7 +249,7 @@ export class Checkout {
   /** A sale at today's price, not yet stored. */
   #draft(given: SendMessageRequest, fingerprint: string, extension: boolean): [Sale, Order] {
     const { db, settings, vault } = this.seller;
-    const { agent, caller, version, baseUrl = "", extensions, dialect, input, traceparent, hops, replies } = this.call;
+    const { agent, caller, version, baseUrl = "", dialect, input, traceparent, hops, replies } = this.call;
     const price = priceForGuests(settings, agent);
     if (price === 0)
       throw new A2AError("UNAUTHENTICATED", "This agent is not sold by x402 now, so a new task takes a key.");
@@ -273,6 +273,8 @@ export class Checkout {
       updated: now,
     };
     const request = { ...given, message: { ...given.message, contextId: context } };
+    // The payer has answered Errand's offer, and cannot answer one that a remote agent makes.
+    const extensions = this.call.extensions?.filter((uri) => !isX402Uri(uri));
     const call = { version, baseUrl, extensions, dialect, input, traceparent, hops, replies };
     return [sale, { call, address: agent.address, request }];
   }

@@ -12,6 +12,7 @@ const x402 = z.strictObject({
   asset: asset.extend({ name: z.string().trim().min(1), version: z.string().trim().min(1) }),
   facilitatorUrl: url
     .refine((text) => !/^\w+:\/\/[^/?#]*@/.test(text), "Put credentials under facilitatorHeaders, and not in the URL")
+    .refine((text) => !/[?#]/.test(text), "Expected a URL with no query, to which /verify and /settle are added")
     .transform((text) => text.replace(/\/+$/, "")),
   facilitatorHeaders: z
     .record(

@@ -8,6 +8,7 @@ import { registerExactEvmScheme } from "@x402/evm/exact/facilitator";
 import {
   createTestClient,
   defineChain,
+  encodeFunctionData,
   http,
   nonceManager,
   parseEther,
@@ -69,13 +70,16 @@ export async function startChain() {
       token,
       /** Makes a block that is this far ahead. The chain stays ahead, so keep it below what a signature lasts. */
       skip: (seconds: number) => client.increaseTime({ seconds }).then(() => client.mine({ blocks: 1 })),
-      /** Signs an authorization and makes its transfer, with no facilitator. */
+      /** Signs an authorization and makes its transfer through another contract, with no facilitator. */
       async transfer(privateKey, message) {
         const domain = { name: "Test Dollar", version: "1", chainId: CHAIN_ID, verifyingContract: token };
         const typed = { domain, types: authorizationTypes, primaryType: "TransferWithAuthorization", message };
         const { v, r, s } = parseSignature(await privateKeyToAccount(privateKey).signTypedData(typed));
         const args = [...authorizationTypes.TransferWithAuthorization.map(({ name }) => message[name]), v, r, s];
-        await mined(client.writeContract({ address: token, abi, functionName: "transferWithAuthorization", args }));
+        const data = encodeFunctionData({ abi, functionName: "transferWithAuthorization", args });
+        const { contractAddress: address } = await mined(client.deployContract({ abi, bytecode }));
+        const sent = client.writeContract({ address, abi, functionName: "forward", args: [token, data] });
+        return (await mined(sent)).transactionHash;
       },
       facilitator: registerExactEvmScheme(new x402Facilitator(), { signer, networks: NETWORK }),
       receiptOf: (hash) => client.getTransactionReceipt({ hash }),

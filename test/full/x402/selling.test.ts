@@ -153,6 +153,20 @@ test("version 1 settles too, and an answer that is lost or only pending is looke
   expect([await takings(), shop.runs.length, transactions.size]).toEqual([3n * PRICE, 3, 3]);
 });
 
+test("a payment that someone else takes to the chain ahead of the facilitator still buys its task", async () => {
+  const { ada, facilitator, x402, takings } = await market();
+  const url = `${(await startShop({ price: "0.05", x402 })).url}/a2a`;
+  const headers = await ada.sign(url);
+  let transaction: unknown;
+  facilitator.around.settle = async (act) => {
+    transaction = await chain.transfer(ada.privateKey, decode(headers["PAYMENT-SIGNATURE"]).payload.authorization);
+    return act();
+  };
+  const { task } = await wire(url, null).call("SendMessage", say("write"), { headers });
+  expect(task.metadata["x402.payment.receipts"]).toMatchObject([{ success: true, transaction }]);
+  expect([replyOf(task), await takings()]).toEqual(["some output", PRICE]);
+});
+
 test("a payment that never settles fails unpaid when it expires, whatever else its payer has sent", async () => {
   const { ada, facilitator, x402, takings } = await market({ replyWithin: "0s" });
   const shop = await startShop({ price: "0.05", x402 });
