@@ -13,20 +13,19 @@ import type { AgentClient, CallOptions } from "../../client/agent-client.js";
 import { AgentError, hasCode } from "../../client/agent-error.js";
 import { type Position, RemoteTask } from "../../client/remote-task.js";
 import type { Job, JobResult } from "../../db/jobs.js";
-import { type Approvers, approversIn, freeMetadata } from "../../protocol/approvers.js";
 import { type BackoffLimits, backoff } from "../../protocol/backoff.js";
 import { isError } from "../../protocol/errors.js";
 import { defined } from "../../protocol/json.js";
 import type { Entry } from "../../protocol/log.js";
 import { textOf } from "../../protocol/parts.js";
-import { hasEnded, hasStopped, isParked, isRunning, stateName } from "../../protocol/states.js";
-import type { Message, Metadata, Part, SendMessageRequest, Task, TaskState } from "../../protocol/types.js";
+import { hasEnded, hasStopped, isParked, stateName } from "../../protocol/states.js";
+import type { Message, Metadata, SendMessageRequest, Task } from "../../protocol/types.js";
 import { termsIn, X402 } from "../../protocol/x402.js";
-import type { Redactor } from "../../redactor.js";
 import type { Receipt } from "../billing/payments.js";
 import { isRemote, type RemoteAgent } from "./agent.js";
-import { savedHere, withOwnFiles } from "./files.js";
-import { endpointDigest, mayHaveArrived, type PatientAttempt, RECEIPT, RemoteCall } from "./remote-call.js";
+import { withOwnFiles } from "./files.js";
+import { type Followed, follow, unlessEmpty } from "./follow.js";
+import { endpointDigest, mayHaveArrived, type PatientAttempt, RemoteCall } from "./remote-call.js";
 import type { Remotes } from "./remotes.js";
 
 /** After this long, the task leaves memory between polls. */
@@ -54,87 +53,6 @@ interface Sent {
   denied?: string;
   /** Of the payment that the message carried, and the task that made it. */
   paid?: { receipt: Receipt; by: string };
-}
-
-/** The result of the step "follow": the status of the remote's task at its end. */
-interface Followed {
-  state: TaskState;
-  parts?: Part[];
-  metadata?: Metadata;
-  /** That of its question's own message. */
-  messageMetadata?: Metadata;
-  /** What it has said of an x402 payment. */
-  payment?: Metadata;
-  /** Who may answer its question, if it says so as Errand does. */
-  approvers?: Approvers;
-  denied?: Sent["denied"];
-  /** The remote replied with a message, and not with a task's status. */
-  direct?: boolean;
-  position: Position;
-  /** If the remote is still at work: when to poll, and how much of the task's timeout will be spent by then. */
-  next?: { inMs: number; spentMs: number };
-}
-
-const unlessEmpty = (metadata: Metadata): Metadata | undefined =>
-  Object.keys(metadata).length > 0 ? metadata : undefined;
-
-/** A file's bytes and its URL must stay as they are, or it could not be read. */
-const withoutAddresses = (parts: Part[], redactor: Redactor): Part[] =>
-  parts.map(({ raw, url, ...rest }) => ({ ...redactor.redactWithAddresses(rest), ...defined({ raw, url }) }));
-
-const paymentIn = (metadata: Metadata): Metadata =>
-  defined(Object.fromEntries([X402.status, X402.receipts, X402.error].map((key) => [key, metadata[key]])));
-
-/** Passes the remote's output and progress on, until its task ends or asks, or `pollForMs` is over. */
-async function follow(
-  remote: RemoteTask,
-  client: AgentClient,
-  ctx: SkillContext,
-  redactor: Redactor,
-  options: { signal: AbortSignal; pollForMs?: number },
-): Promise<Followed> {
-  let last: Omit<Followed, "position"> = { state: "TASK_STATE_WORKING" };
-  const gathered = new Map<string, unknown>();
-  let payment: Metadata = {};
-  for await (const update of remote.updates(options)) {
-    if ("artifactUpdate" in update) {
-      const { artifact, append, lastChunk } = update.artifactUpdate;
-      const parts = await savedHere(ctx, client, artifact.parts);
-      const about = redactor.redactWithAddresses({ ...artifact, parts: [] });
-      const shown = { ...about, artifactId: artifact.artifactId, parts: withoutAddresses(parts, redactor) };
-      await ctx.artifact(shown, { append: append || parts.length === 0, lastChunk });
-      continue;
-    }
-    const direct = "message" in update;
-    const state = direct ? "TASK_STATE_COMPLETED" : update.statusUpdate.status.state;
-    const said = (direct ? update.message : update.statusUpdate.status.message)?.parts;
-    // The receipt is Errand's own word.
-    const { [RECEIPT]: _, ...given } = (direct ? update.message : update.statusUpdate).metadata ?? {};
-    const redact = <T>(value: T): T => {
-      // A question may need any link, as to sign in, and an answer one to a page.
-      if (isParked(state)) return redactor.redact(value);
-      return state === "TASK_STATE_COMPLETED" ? redactor.redactWithAddresses(value) : redactor.redactWithHosts(value);
-    };
-    const saved = said && (await savedHere(ctx, client, said));
-    // A copy's URL is this server's, whose host may be the remote's too.
-    // A message may be there only for its metadata.
-    const parts = said?.some(({ text }) => text !== "")
-      ? redact(said).map((part, at) => (saved?.[at]?.url === said[at]?.url ? part : { ...part, url: saved?.[at]?.url }))
-      : undefined;
-    const metadata = redact(given);
-    for (const [key, value] of Object.entries(metadata)) gathered.set(key, value);
-    const message = direct ? undefined : update.statusUpdate.status.message;
-    const messageMetadata = isParked(state) ? redact(freeMetadata(message?.metadata)) : undefined;
-    last = { state, parts, direct, messageMetadata, approvers: approversIn(message) };
-    payment = { ...payment, ...paymentIn({ ...given, ...message?.metadata }) };
-    if (parts && isRunning(state)) ctx.progress(parts, unlessEmpty(metadata));
-  }
-  // After a crash, an answer may have been sent from this position already.
-  const { unanswered: _, ...position } = remote.position;
-  payment = redactor.redactWithHosts(payment);
-  // A caller who has paid an offer itself needs the receipts.
-  const metadata = { ...Object.fromEntries(gathered), ...(X402.receipts in payment && payment) };
-  return { ...last, metadata: unlessEmpty(metadata), payment: unlessEmpty(payment), position };
 }
 
 const holds = ({ history }: Task, messageId: string): boolean =>
@@ -301,6 +219,7 @@ class Relay {
       const client = await call.client(place);
       const remote = this.#live ?? new RemoteTask(client, position);
       const followed = await follow(remote, client, ctx, await call.redactor(), { signal, pollForMs });
+      if (call.paysOffers) followed.terms = termsIn(followed.messageMetadata);
       if (hasEnded(followed.state) || isParked(followed.state)) return followed;
       const spent = Math.ceil(spentBefore + performance.now() - began);
       if (spent >= timeoutMs) throw timedOut();
@@ -390,9 +309,9 @@ class Relay {
 }
 
 /** Answers an offer of the x402 extension from the wallet. No question for money is passed on to the caller after that. */
-async function payOffer(relayed: Relay, terms: Metadata, from: Sent): Promise<Followed> {
+async function payOffer(relayed: Relay, { terms, position }: Followed, place: string): Promise<Followed> {
   const message: Message = { messageId: "", role: "ROLE_USER", parts: [{ text: "Here is the payment." }] };
-  const followed = await relayed.exchange(message, from, undefined, terms);
+  const followed = await relayed.exchange(message, { place, position }, undefined, terms);
   const status = followed.messageMetadata?.[X402.status];
   if (status !== "payment-required" && status !== "payment-failed") return followed;
   const said = textOf(followed.parts ?? []);
@@ -426,8 +345,7 @@ export async function relay(
   for (let [message, from] = [task.message, address]; ; ) {
     const passedOn = { ...message, metadata: metadataFor(agent, task, message.metadata) };
     followed = await relayed.exchange(passedOn, from, followed);
-    const terms = call.paysOffers ? termsIn(followed.messageMetadata) : undefined;
-    if (terms) followed = await payOffer(relayed, terms, { place: from.place, position: followed.position });
+    if (followed.terms) followed = await payOffer(relayed, followed, from.place);
     const {
       state,
       parts = "The remote agent waits for an answer.",

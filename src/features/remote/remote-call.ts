@@ -10,7 +10,7 @@ import { digestOf } from "../../protocol/ids.js";
 import type { Metadata } from "../../protocol/types.js";
 import { isX402Uri, X402 } from "../../protocol/x402.js";
 import type { Redactor } from "../../redactor.js";
-import type { Payer, Receipt } from "../billing/payments.js";
+import type { Receipt } from "../billing/payments.js";
 import type { RemoteAgent } from "./agent.js";
 import { reread } from "./configured.js";
 import type { Connection } from "./connection.js";
@@ -170,7 +170,9 @@ export class RemoteCall {
 
   /** Inside a step, signs for an offer, and has `send` answer it with this metadata. The signature stays out of the log. */
   async payOffer<T>(terms: Metadata, send: (metadata: Metadata) => Promise<T>): Promise<[sent: T, receipt: Receipt]> {
-    const { payload, receipt, repeated } = await (this.remotes.payer as Payer).sign(this.task.id, terms);
+    const { payer } = this.remotes;
+    if (!payer) throw new SkillError("The remote agent asks for payment, and this server no longer has a wallet.");
+    const { payload, receipt, repeated } = await payer.sign(this.task.id, terms);
     this.#report(receipt);
     try {
       return [await send({ [X402.status]: "payment-submitted", [X402.payload]: payload }), receipt];
@@ -186,7 +188,8 @@ export class RemoteCall {
 
   /** Inside a step, stores what the remote's metadata says of that payment. */
   async concludeOffer(receipt: Receipt, said: Metadata): Promise<void> {
-    this.#report(await (this.remotes.payer as Payer).conclude(this.task.id, receipt, said));
+    const latest = await this.remotes.payer?.conclude(this.task.id, receipt, said);
+    if (latest) this.#report(latest);
   }
 
   #report(receipt: Receipt): void {

@@ -170,19 +170,33 @@ describe("buying", () => {
   test("a seller of v0.3 that requires the extension is paid in version 1, and never twice", async () => {
     const offer = { scheme: "exact", network: "base-sepolia", asset: TOKEN, payTo: TOKEN, maxAmountRequired: "50000" };
     const accepts = [{ ...offer, maxTimeoutSeconds: 60, extra: { name: "Token", version: "1" } }];
-    const messageMetadata = { "x402.payment.status": "payment-required", "x402.payment.required": { x402Version: 1, accepts } };
+    const messageMetadata = {
+      "x402.payment.status": "payment-required",
+      "x402.payment.required": { x402Version: 1, accepts },
+    };
     const payments = [];
     async function greedy(_task, ctx) {
       for (;;) payments.push((await ctx.ask("Pay", { messageMetadata })).message.metadata["x402.payment.payload"]);
     }
     const extensions = [{ uri: V1_URI, required: true }];
     const seller = await startErrand({ apiKey: undefined, extensions, skills: { greedy }, defaultSkill: "greedy" });
-    const shop = { kind: "remote", url: seller.url, profile: "google-a2a-0.3", pricing: { model: "per_call", amount: "0.1" } };
-    const wallet = { privateKey: generatePrivateKey(), dailyCap: "1", assets: [{ network: NETWORK, address: TOKEN, decimals: 6 }] };
+    const shop = {
+      kind: "remote",
+      url: seller.url,
+      profile: "google-a2a-0.3",
+      pricing: { model: "per_call", amount: "0.1" },
+    };
+    const wallet = {
+      privateKey: generatePrivateKey(),
+      dailyCap: "1",
+      assets: [{ network: NETWORK, address: TOKEN, decimals: 6 }],
+    };
     const { customer, balance } = books(await startErrand({ agents: { shop }, wallet }));
     const task = await (await customer("ada", "1", "shop")).send("hi");
     expect([textOf(task), task.metadata.x402.state]).toEqual([expect.stringContaining("paid for once"), "sent"]);
-    expect(payments).toMatchObject([{ x402Version: 1, network: "base-sepolia", payload: { authorization: { value: "50000" } } }]);
+    expect(payments).toMatchObject([
+      { x402Version: 1, network: "base-sepolia", payload: { authorization: { value: "50000" } } },
+    ]);
     expect((await balance("ada")).available).toBe("0.9");
   });
 
