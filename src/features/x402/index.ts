@@ -80,7 +80,8 @@ async function selling(
         const caller = key === undefined ? ANONYMOUS : holderOf(key);
         if (agentId !== undefined && priceForGuests(settings, registry.callable(agentId)) > 0) return caller;
         // What was bought stays in reach when its agent is sold no more.
-        if (key === undefined || (agentId !== undefined && !registry.find(agentId))) return undefined;
+        const isKnown = agentId === undefined || !!(registry.find(agentId) ?? registry.deleted(agentId));
+        if (key === undefined || !isKnown) return undefined;
         return sales.hasAny(caller.id, agentId).then((has) => (has ? caller : undefined));
       },
       operations: (reply) => new GuestOperations(seller, reply),
