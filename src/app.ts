@@ -191,7 +191,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
     },
     cancel: (id, why) => engine.cancel(undefined, id, why),
   });
-  const coding = await codingFeature(base, config.wallet?.privateKey);
+  const coding = await codingFeature(base, config.wallet?.privateKey, access.open);
   const skills = await skillsFeature(base, models.skills, llm.skillFiles, { ...skillApi, createErrand });
   const erasure = erasureFeature(base, () => ({ engine, features }));
   const schedules = schedulesFeature(base, () => ({

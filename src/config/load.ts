@@ -15,6 +15,7 @@ type Worked =
   | keyof SecretSource
   | "skills"
   | "apiKey"
+  | "configFile"
   | "baseDir"
   | "env"
   | "serving"
@@ -111,6 +112,7 @@ export function loadConfig<Values extends Omit<Config, Worked>>(
     db: dbFile ?? values.db,
     skills: typeof skills === "object" ? skills : values.skills ? located("skills", values.skills) : foundSkills,
     apiKey: apiKey || (variable(env, "ERRAND_API_KEY") ?? variable(env, "OMNIROUTE_API_KEY")),
+    configFile: path === undefined ? undefined : resolve(path),
     baseDir,
     env,
     serving,

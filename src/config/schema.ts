@@ -110,6 +110,8 @@ export interface Config extends Omit<z.output<z.ZodObject<typeof serverFields>>,
   agents: Record<string, { kind: string; retention?: number | undefined }>;
   skills: SkillSource | undefined;
   apiKey: string | undefined;
+  /** The absolute path of errand.yaml, if one was read. */
+  configFile: string | undefined;
   /** Where paths under `agents` and the like start from. */
   baseDir: string;
   env: Readonly<Record<string, string | undefined>>;

@@ -1,8 +1,8 @@
 // The files that come with a request or an answer, on their way to an agent.
 
 import { createWriteStream } from "node:fs";
-import { mkdir, mkdtemp, readFile, realpath, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { mkdir, mkdtemp, readFile, realpath, rename, stat } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import type { ContentBlock } from "@agentclientprotocol/sdk";
@@ -74,11 +74,14 @@ export async function promptWith(
       notes.push(`### ${nameOf(part)}\nOnly a link was given, which has not been fetched: ${part.url}`);
       continue;
     }
-    const path = join(await newFolderIn(dir, ATTACHMENTS), nameOf(part));
+    // Written and read beside the worktree. Inside it, a running agent could swap the file for a link.
+    const draft = join(await mkdtemp(join(dirname(dir), "attachment-")), nameOf(part));
     const source = part.text === undefined ? ctx.file(part) : Readable.from([part.text]);
-    await pipeline(source, createWriteStream(path, { flags: "wx" }));
+    await pipeline(source, createWriteStream(draft));
+    const bytes = size <= ONE_IMAGE_BYTES ? await readFile(draft) : Buffer.alloc(0);
+    const path = join(await newFolderIn(dir, ATTACHMENTS), nameOf(part));
+    await rename(dirname(draft), dirname(path));
     const heading = `### ${nameOf(part)}\nIt has ${size} bytes, and is saved as ${path}`;
-    const bytes = size <= ONE_IMAGE_BYTES ? await readFile(path) : Buffer.alloc(0);
     const mimeType = size <= room.images ? imageTypeOf(bytes) : undefined;
     const content = !mimeType && size <= room.text ? textIn(bytes) : undefined;
     if (mimeType) {

@@ -80,6 +80,16 @@ const workspace = z
   })
   .superRefine(checkSource);
 
+const paths = z.array(z.string().min(1)).default([]);
+const sandbox = z.union(
+  [
+    argv,
+    z.literal("bubblewrap").transform((type) => ({ type, read: [], write: [] })),
+    z.strictObject({ type: z.literal("bubblewrap"), read: paths, write: paths }),
+  ],
+  "Expected bubblewrap, { type: bubblewrap, read: [PATH], write: [PATH] }, or a command as a list",
+);
+
 const atLeastOne = (entries: object): boolean => Object.keys(entries).length > 0;
 
 export const codingAgent = z
@@ -96,7 +106,7 @@ export const codingAgent = z
         error: `Expected allow, ask, deny or { from: ROLE }, or one of them for each of ${TOOL_KINDS.join(", ")}`,
       })
       .default({}),
-    sandbox: argv.optional(),
+    sandbox: sandbox.optional(),
     inheritEnv: z.array(variable).default(["PATH", "HOME", "LANG"]),
     worktreeDir: z.string().min(1).optional(),
     cloneDir: z.string().min(1).default(".errand/clones"),

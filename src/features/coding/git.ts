@@ -134,6 +134,18 @@ export class Repository {
     return new Repository({ path, commonDir, gitDir, objectFormat, bare: inside !== "true" }, env);
   }
 
+  /** The same repository, for which git runs none of the configured filters, whatever a `.gitattributes` asks for. */
+  async withoutFilters(): Promise<Repository> {
+    const { text } = await this.git(["config", "-z", "--name-only", "--get-regexp", "^filter[.]"], { accept: [1] });
+    // As variables, since `-c` cannot name a filter that has a `=` in its name. An empty value also means false.
+    const emptied = fields(text).flatMap((name, at) => [
+      [`GIT_CONFIG_KEY_${at}`, name],
+      [`GIT_CONFIG_VALUE_${at}`, ""],
+    ]);
+    const count = { GIT_CONFIG_COUNT: String(emptied.length / 2) };
+    return new Repository(this.layout, { ...this.env, ...Object.fromEntries(emptied), ...count });
+  }
+
   /** The commit that a branch, tag or commit id names. */
   async resolve(name: string): Promise<string | undefined> {
     const { text } = await this.git(["cat-file", "--batch-check"], { input: `${name}^{commit}\n` });
@@ -225,10 +237,10 @@ export class Staging {
     await this.#git(["read-tree", "--reset", "-u", commit]);
   }
 
-  /** Stores the files that are not ignored, but for those in submodules and in the `nested` repositories. */
-  async record(): Promise<{ tree: string; nested: string[] }> {
+  /** Stores the files that are not ignored, but for those in submodules and in `nested` repositories, or `excluded` by a pathspec. */
+  async record(excluded: string[] = []): Promise<{ tree: string; nested: string[] }> {
     const { submodules, nested } = await this.#survey();
-    return { tree: await this.#store(submodules, nested), nested };
+    return { tree: await this.#store(submodules, nested, excluded), nested };
   }
 
   /**
@@ -255,11 +267,12 @@ export class Staging {
     };
   }
 
-  async #store(submodules: string[], nested: string[]): Promise<string> {
+  async #store(submodules: string[], nested: string[], excluded: string[] = []): Promise<string> {
     // `add` would run git inside a submodule's folder, under a config that the agent may have written.
     if (submodules.length > 0)
       await this.#git(["update-index", "--skip-worktree", "-z", "--stdin"], submodules.join("\0"));
     const paths = [".", ...nested.map((folder) => `:(exclude,literal)${folder}`)];
+    paths.push(...excluded.map((pathspec) => Buffer.from(pathspec).toString(BYTES.encoding)));
     await this.#git(["add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul"], paths.join("\0"));
     return this.repository.line(["write-tree"], this.#at);
   }
@@ -302,8 +315,8 @@ export async function withChanges(repository: Repository, base: string, from: st
   return edit(repository, base, ["update-index", "-z", "--index-info"], entries);
 }
 
-/** The tree of the user's checkout, with its uncommitted changes. */
-export function snapshot(repository: Repository): Promise<string> {
+/** The tree of the user's checkout, with its uncommitted changes but for those `excluded` by a pathspec. */
+export function snapshot(repository: Repository, excluded: string[]): Promise<string> {
   const { path, gitDir } = repository.layout;
   return withScratchFile(async (index) => {
     // Only the user's index knows what a sparse checkout leaves out, and which ignored files were added.
@@ -311,7 +324,7 @@ export function snapshot(repository: Repository): Promise<string> {
     await cp(join(gitDir, "index"), index, { preserveTimestamps: true }).catch(() =>
       repository.git(["read-tree", "HEAD"], { env: { GIT_INDEX_FILE: index } }),
     );
-    return (await new Staging(repository, path, index).record()).tree;
+    return (await new Staging(repository, path, index).record(excluded)).tree;
   });
 }
 

@@ -6,6 +6,9 @@ import { forgeSecretsOf } from "./forge/settings.js";
 import { leftoversOfDeleted } from "./leftovers.js";
 import type { Resources } from "./resources.js";
 
+const OPEN_SERVER =
+  "The sandbox cannot keep an agent from this server's API, which takes anyone on this machine for its admin. Make a key: errand keys create ops --admin";
+
 async function open(
   { config, db, outbound }: Base,
   id: string,
@@ -18,7 +21,8 @@ async function open(
     (secret) => secret !== undefined,
   );
   secrets.push(...forgeSecretsOf(agentsOfKind<CodingConfig>(config, "coding")));
-  const server = { baseDir: config.baseDir, env: config.env, secrets, agentId: id, db, outbound };
+  const hidden = (await import("./sandbox/private-paths.js")).privatePathsOf(config);
+  const server = { baseDir: config.baseDir, env: config.env, secrets, hidden, agentId: id, db, outbound };
   return openResources(settings, server).catch((cause: Error) => {
     throw new Error(`The coding agent "${id}" cannot start. ${cause.message}`, { cause });
   });
@@ -37,7 +41,7 @@ async function checkRemotes({ log }: Base, opened: Resources[]): Promise<Stop> {
 }
 
 /** Coding agents, which work in git worktrees. Their processes are kept from the server's secrets and `walletKey`. */
-export async function codingFeature(base: Base, walletKey: string | undefined): Promise<Feature> {
+export async function codingFeature(base: Base, walletKey: string | undefined, isOpen: boolean): Promise<Feature> {
   const agents: Agent[] = [];
   const opened: Resources[] = [];
   for (const { id, ...settings } of agentsOfKind<CodingConfig>(base.config, "coding")) {
@@ -47,6 +51,7 @@ export async function codingFeature(base: Base, walletKey: string | undefined): 
     // A command that works beside the server needs neither git nor the workspaces.
     const ready = base.config.serving ? await resources() : undefined;
     for (const warning of ready?.warnings ?? []) base.log.warn({ agent: id }, warning);
+    if (ready && isOpen && settings.sandbox) base.log.warn({ agent: id }, OPEN_SERVER);
     if (ready) opened.push(ready);
     agents.push(buildCodingAgent(id, settings, resources));
   }

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, realpath, stat } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { homedir } from "node:os";
+import { isAbsolute, join, resolve } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
 import type { Base } from "../feature.js";
 import type { CodingConfig } from "./config.js";
@@ -9,6 +10,9 @@ import { openRemote, type Remote } from "./forge/remote.js";
 import { type Environment, git, Repository } from "./git.js";
 import { worktreeDirOf } from "./leftovers.js";
 import { mcpWarnings, openMcpServers, openProvider, type Provider, warningsOn } from "./providers.js";
+import { type BubblewrapSettings, openBubblewrap } from "./sandbox/bubblewrap.js";
+import type { PrivatePaths } from "./sandbox/private-paths.js";
+import { type Sandbox, wrapperSandbox } from "./sandbox/sandbox.js";
 import { WATCHDOG_PROGRAMS } from "./watchdog.js";
 
 /** Lets a set number of functions run at once, and the others in the order of their coming. */
@@ -66,7 +70,8 @@ export interface Resources {
   mcpServers: McpServer[];
   /** For the operator, at the start. */
   warnings: string[];
-  sandbox: string[];
+  sandbox: Sandbox;
+  hidden: PrivatePaths;
   worktreeDir: string;
   worktrees: Slots;
   /** For git and the watchdog, which run outside the sandbox. */
@@ -79,6 +84,7 @@ interface ServerSettings extends Pick<Base, "db" | "outbound"> {
   env: Readonly<Record<string, string | undefined>>;
   /** Values that no child process may be given. */
   secrets: string[];
+  hidden: PrivatePaths;
 }
 
 const OWN_VARIABLE = /^(ERRAND_|OMNIROUTE_API_KEY$)/;
@@ -113,10 +119,24 @@ async function openRepository(name: string, path: string, env: Environment): Pro
   }
 }
 
+async function openSandbox(
+  { sandbox = [] }: CodingConfig,
+  baseDir: string,
+  settings: Omit<BubblewrapSettings, "read" | "write">,
+): Promise<Sandbox> {
+  if (Array.isArray(sandbox)) return wrapperSandbox(withAbsolutePaths(sandbox, baseDir));
+  const located = (path: string): string =>
+    resolve(
+      baseDir,
+      path.replace(/^~(?=\/|$)/, () => settings.env.HOME ?? homedir()),
+    );
+  return openBubblewrap({ ...settings, read: sandbox.read.map(located), write: sandbox.write.map(located) });
+}
+
 /** Throws if the agent could not work here, so that the operator hears of it before any caller does. */
 export async function openResources(
   config: CodingConfig,
-  { baseDir, env, secrets, agentId, db, outbound }: ServerSettings,
+  { baseDir, env, secrets, hidden, agentId, db, outbound }: ServerSettings,
 ): Promise<Resources> {
   function checkVariables(variables: Environment): Environment {
     for (const [name, value] of Object.entries(variables)) {
@@ -128,7 +148,9 @@ export async function openResources(
     return variables;
   }
 
-  const ownEnv = pick(env, ["PATH", "HOME", "XDG_CONFIG_HOME"]);
+  // Git runs in a worktree, where a relative folder of the PATH would lead to the agent's own `git`.
+  const PATH = env.PATH?.split(":").filter(isAbsolute).join(":") || undefined;
+  const ownEnv = pick({ ...env, PATH }, ["PATH", "HOME", "XDG_CONFIG_HOME"]);
   await checkPrograms(ownEnv);
   const inherited = pick(env, config.inheritEnv);
   const workspaces = new Map<string, Workspace>();
@@ -153,6 +175,11 @@ export async function openResources(
     ...[...providers.values()].flatMap((provider) => warningsOn(provider, config, env)),
     ...mcpWarnings(mcpServers, env),
   ]);
+  // Node runs the server with which an agent asks a question.
+  const alsoRun = [
+    process.execPath,
+    ...mcpServers.flatMap((one) => ("command" in one ? [one.command, ...one.args] : [])),
+  ];
   const worktreeDir = worktreeDirOf(config, baseDir);
   await mkdir(worktreeDir, { recursive: true });
   return {
@@ -161,7 +188,8 @@ export async function openResources(
     workspaces,
     mcpServers,
     warnings: [...new Set(warnings)],
-    sandbox: withAbsolutePaths(config.sandbox ?? [], baseDir),
+    sandbox: await openSandbox(config, baseDir, { alsoRun, hidden, secrets, env: ownEnv }),
+    hidden,
     // Agents report real paths, which must compare equal to ours.
     worktreeDir: await realpath(worktreeDir),
     worktrees: new Slots(config.maxWorktrees),

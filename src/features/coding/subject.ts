@@ -16,6 +16,7 @@ import { forgeStep, Upstream } from "./forge/upstream.js";
 import { patched, snapshot } from "./git.js";
 import { type Mentions, mentionsIn, type NamedPullRequest } from "./mentions.js";
 import { leadOf, patchOf, refuse, wordsOf } from "./request.js";
+import { pathspecsAgainst } from "./sandbox/private-paths.js";
 
 /** The commit to judge, and the one that it is a change to. */
 export interface Subject {
@@ -148,7 +149,13 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
   if (reviewed?.branch) return since(await source.require(reviewed.branch), reviewed.branch);
   const head = await source.require(undefined);
   if (repository.layout.bare || workspace.base) return since(head);
-  return since(await repository.commit(await snapshot(repository), [head], "Uncommitted changes"));
+  return since(
+    await repository.commit(
+      await snapshot(repository, pathspecsAgainst(assignment.resources.hidden, repository.layout.path)),
+      [head],
+      "Uncommitted changes",
+    ),
+  );
 }
 
 export async function findSubject(assignment: Assignment): Promise<Subject> {

@@ -12,6 +12,7 @@ import { SkillError, type Stored } from "../../agents/skill.js";
 import { type Assignment, obtain } from "./assignment.js";
 import { type Environment, git, Staging } from "./git.js";
 import { prefixOf, removeLeftovers } from "./leftovers.js";
+import type { Site } from "./sandbox/sandbox.js";
 import { Watchdog } from "./watchdog.js";
 
 export interface Command {
@@ -49,19 +50,16 @@ async function populate({ workspace: { repository } }: Assignment, commit: strin
 async function start(
   assignment: Assignment,
   watchdog: Watchdog,
-  dir: string,
+  site: Site,
   argv: string[],
   env: Environment,
 ): Promise<Command> {
   const { resources, workspace, ctx } = assignment;
+  const wrapped = await resources.sandbox.wrap(site, argv, { ...workspace.env, ...env });
+  const [program = "", ...args] = wrapped.argv;
   ctx.signal.throwIfAborted();
-  const objects = join(workspace.repository.layout.commonDir, "objects");
-  const wrapper = resources.sandbox.map((word) =>
-    word.replaceAll("{worktree}", () => dir).replaceAll("{objects}", () => objects),
-  );
-  const [program = "", ...args] = [...wrapper, ...argv];
   const process = watchdog.watch((mark) =>
-    spawn(program, args, { cwd: dir, env: { ...mark, ...workspace.env, ...env }, detached: true }),
+    spawn(program, args, { cwd: wrapped.cwd, env: { ...mark, ...wrapped.env }, detached: true }),
   );
   await once(process, "spawn").catch((cause: NodeJS.ErrnoException) => {
     throw new SkillError(`The program "${program}" could not be started (${cause.code}).`, { cause });
@@ -96,14 +94,12 @@ export async function useWorktree<T>(
     const folder = await mkdtemp(join(resources.worktreeDir, prefixOf(task.id)));
     const watchdog = new Watchdog(folder, resources.ownEnv);
     try {
-      const files = new Staging(
-        assignment.workspace.repository,
-        join(folder, "work"),
-        join(folder, "index"),
-        ctx.signal,
-      );
+      const { repository } = assignment.workspace;
+      const site = { folder, dir: join(folder, "work"), objects: join(repository.layout.commonDir, "objects") };
+      const staged = resources.sandbox.allowsFilters ? repository : await repository.withoutFilters();
+      const files = new Staging(staged, site.dir, join(folder, "index"), ctx.signal);
       await populate(assignment, commit, files);
-      return await work({ files, start: (argv, env = {}) => start(assignment, watchdog, files.dir, argv, env) });
+      return await work({ files, start: (argv, env = {}) => start(assignment, watchdog, site, argv, env) });
     } finally {
       await watchdog.close();
     }

@@ -1,8 +1,19 @@
+import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { ADMIN_KEY, AT_ONCE, folder, SECRET, startErrand } from "../../support/server.js";
-import { coder, isAlive, shop as openShop, repository, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import {
+  coder,
+  isAlive,
+  shop as openShop,
+  opinion,
+  repository,
+  resultOf,
+  startShop,
+  stateOf,
+  wordsOf,
+} from "./shop.js";
 
 const WRITE = [{ write: { made: "x" } }, { say: "Done." }];
 
@@ -70,6 +81,48 @@ describe("the user's repository", () => {
       writeFileSync(join(shop.path, ".git/hooks", hook), `#!/bin/sh\ntouch ${ran}\n`, { mode: 0o755 });
     }
     expect(resultOf(await shop.send("Go")).files).toEqual([".gitattributes", "made"]);
+    expect(existsSync(ran)).toBe(false);
+  });
+});
+
+describe("the server's own files", () => {
+  it.each([[""], ["data/\n.env\n"]])(
+    "stay out of a review of the workspace that holds them, with .gitignore %j",
+    async (ignored) => {
+      const place = openShop([{ do: [opinion("APPROVED", true)] }], {
+        files: { ".gitignore": ignored },
+        workspace: { checks: ["git ls-files"] },
+      });
+      const coding = { ...place.config, worktreeDir: "trees" };
+      const other = `trees/errand-${randomUUID()}-abc123`;
+      mkdirSync(join(place.path, other), { recursive: true });
+      const files = {
+        "errand.yaml": JSON.stringify({ agents: { coder: coding } }),
+        ".env": "A=1",
+        ".env.local": "B=2",
+      };
+      for (const [name, text] of Object.entries({ ...files, [`${other}/index`]: "", "new.txt": "" }))
+        writeFileSync(join(place.path, name), text);
+      const server = await startErrand({
+        config: join(place.path, "errand.yaml"),
+        db: join(place.path, "data/büro [1].db"),
+        secret: undefined,
+        env: { PATH: process.env.PATH },
+      });
+      const task = await coder(server).send("It works", { skill: "code-verification" });
+      expect(resultOf(task).checks[0].output).toBe(".gitignore\nnew.txt");
+    },
+  );
+});
+
+describe("Errand's own git", () => {
+  it("is never a file of the agent's, though the PATH has a relative folder", async () => {
+    const ran = join(folder(), "ran");
+    const plant = `printf '#!/bin/sh\\ntouch ${ran}' > git && chmod +x git`;
+    const shop = await startShop([{ do: [{ run: plant }, ...WRITE] }], {
+      server: { env: { PATH: `.:${process.env.PATH}` } },
+    });
+    expect(resultOf(await shop.send("Go")).files).toEqual(["git", "made"]);
     expect(existsSync(ran)).toBe(false);
   });
 });

@@ -1,6 +1,5 @@
 import { execFileSync } from "node:child_process";
 import { randomInt } from "node:crypto";
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
@@ -8,6 +7,16 @@ import { resultOf, startShop, stateOf } from "../../features/coding/shop.js";
 import { AT_ONCE, folder } from "../../support/server.js";
 import { OPENCODE, offline, providerOf, QUIET_HOME, startProgram } from "./programs.js";
 import { startModel } from "./scripted-model.js";
+
+/** As the manual of release 1 gave it. */
+const WRAPPER = parse(`[
+  bwrap, --unshare-all, --share-net, --die-with-parent, --new-session, --cap-drop, ALL,
+  --ro-bind, /usr, /usr, --symlink, usr/bin, /bin, --symlink, usr/lib, /lib, --symlink, usr/lib64, /lib64,
+  --ro-bind-try, /etc/resolv.conf, /etc/resolv.conf, --ro-bind-try, /etc/ssl/certs, /etc/ssl/certs,
+  --ro-bind-try, /etc/alternatives, /etc/alternatives,
+  --proc, /proc, --dev, /dev, --tmpfs, /tmp, --tmpfs, /home/agent, --setenv, HOME, /home/agent,
+  --ro-bind, "{objects}", "{objects}", --bind, "{worktree}", "{worktree}",
+]`);
 
 const running = (text: string) =>
   execFileSync("ps", ["axww", "-o", "command="], { encoding: "utf8" })
@@ -25,9 +34,7 @@ describe("the real opencode", () => {
     expect(shop.branches()).toEqual(["main"]);
   });
 
-  it("works without a preset in the wrapper of the docs, which hides the server from it and from the checks", async () => {
-    const docs = readFileSync(new URL("../../../docs/coding-agents.md", import.meta.url), "utf8");
-    const documented = parse(/```yaml\n(sandbox: \[.*?)```/s.exec(docs)[1]).sandbox;
+  it("works without a preset in a wrapper of the operator's, which hides the server from it and from the checks", async () => {
     const secret = join(folder({ secret: "hidden" }), "secret");
     const look = [
       "git log --format=%s",
@@ -39,7 +46,7 @@ describe("the real opencode", () => {
     const binds = ["--ro-bind", OPENCODE, OPENCODE, "--bind", config, "/home/agent/.config"];
     const shop = await startShop([], {
       providers: { main: { command: [OPENCODE, "acp"], env: providerOf("opencode", model.url).env } },
-      sandbox: [...(await offline(model.port)), ...documented, ...binds],
+      sandbox: [...(await offline(model.port)), ...WRAPPER, ...binds],
       permissions: "allow",
       workspace: { checks: [look] },
     });
