@@ -65,8 +65,13 @@ import { A2AAgent } from "@mastra/core/a2a";
 const agent = new A2AAgent({
   url: ${url},${headers}
 });
-const result = await agent.generate(${text});
-console.log(result.text);`;
+
+async function main() {
+  const result = await agent.generate(${text});
+  console.log(result.text);
+}
+
+main();`;
 }
 
 function strands(example: Example): string {

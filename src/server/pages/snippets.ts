@@ -65,25 +65,30 @@ function curl({ url, needsKey, skill, parts }: Example): string {
   ].join(" \\\n  ");
 }
 
+/** With no `await` at its top, which a project that is not an ES module cannot run. */
 function typescript({ cardUrl, needsKey, skill, parts }: Example): string {
-  const options = `const serviceParameters = { Authorization: \`Bearer \${process.env.ERRAND_KEY}\` };\n`;
+  const options = `\n  const serviceParameters = { Authorization: \`Bearer \${process.env.ERRAND_KEY}\` };`;
   return `// npm install @a2a-js/sdk
 import { SendMessageRequest, StreamResponse } from "@a2a-js/sdk";
 import { ClientFactory } from "@a2a-js/sdk/client";
 
-const card = ${literal(cardUrl)};
-const client = await new ClientFactory().createFromUrl(card, "");
-const request = SendMessageRequest.fromJSON({
-  message: {
-    messageId: crypto.randomUUID(),
-    role: "ROLE_USER",
-    parts: ${literal(parts)},
-  },
-  metadata: { skill: ${literal(skill)} },
-});
-${needsKey ? options : ""}for await (const event of client.sendMessageStream(request${needsKey ? ", { serviceParameters }" : ""})) {
-  console.log(JSON.stringify(StreamResponse.toJSON(event)));
-}`;
+async function main() {
+  const card = ${literal(cardUrl)};
+  const client = await new ClientFactory().createFromUrl(card, "");
+  const request = SendMessageRequest.fromJSON({
+    message: {
+      messageId: crypto.randomUUID(),
+      role: "ROLE_USER",
+      parts: ${literal(parts)},
+    },
+    metadata: { skill: ${literal(skill)} },
+  });${needsKey ? options : ""}
+  for await (const event of client.sendMessageStream(request${needsKey ? ", { serviceParameters }" : ""})) {
+    console.log(JSON.stringify(StreamResponse.toJSON(event)));
+  }
+}
+
+main();`;
 }
 
 function python({ cardUrl, needsKey, skill, parts }: Example): string {

@@ -1,5 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
+import { transformSync } from "esbuild";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { snippetsFor } from "../../../src/server/pages/snippets.js";
@@ -8,9 +9,11 @@ import { ADMIN_KEY, startErrand } from "../../support/server.js";
 const AWKWARD = `it's "$(echo expanded)" \`echo so\` {braces} \\ true\nnaïve 🙂`;
 const RUNNERS = {
   curl: ["sh", "-c"],
-  TypeScript: [process.execPath, "--input-type=module", "--eval"],
+  TypeScript: [process.execPath, "--eval"],
   Python: [".venv-a2a1/bin/python", "-c"],
 };
+/** In a new project, which is no ES module. */
+const asTsxDoes = (code: string) => transformSync(code, { loader: "ts", format: "cjs" }).code;
 const data = z.object({
   order: z.string(),
   count: z.int().positive(),
@@ -37,10 +40,11 @@ test.each(Object.keys(RUNNERS).flatMap((language) => [true, false].map((keyed) =
       card.skills.find(({ id }) => id === "odd"),
     );
     const [program, ...args] = RUNNERS[language];
+    const { code } = snippets.find((one) => one.language === language);
 
     const { stdout } = await promisify(execFile)(
       program,
-      [...args, snippets.find((one) => one.language === language).code],
+      [...args, language === "TypeScript" ? asTsxDoes(code) : code],
       {
         env: { PATH: process.env.PATH, ERRAND_KEY: apiKey },
       },

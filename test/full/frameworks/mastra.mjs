@@ -32,7 +32,7 @@ async function printedBy({ code }) {
   console.log = (text) => printed.push(text);
   // A module with no file of its own cannot import a package by name.
   const source = code.replace("@mastra/core/a2a", import.meta.resolve("@mastra/core/a2a"));
-  await import(`data:text/javascript,${encodeURIComponent(source)}`);
+  await import(`data:text/javascript,${encodeURIComponent(source.replace(/main\(\);$/, "await $&"))}`);
   console.log = log;
   return printed;
 }
