@@ -21,6 +21,7 @@ import { listingReviews } from "./migrations/019-listing-reviews.js";
 import { deletedAgents } from "./migrations/020-deleted-agents.js";
 import { unpushedCommits } from "./migrations/021-unpushed-commits.js";
 import { sales } from "./migrations/022-sales.js";
+import { overview } from "./migrations/023-overview.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -49,6 +50,7 @@ const MIGRATIONS: readonly Migration[] = [
   deletedAgents,
   unpushedCommits,
   sales,
+  overview,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -10,7 +10,7 @@ export const ACTIONS = [
   ...["listing.submit", "listing.update", "listing.delete", "credits.grant", "credits.withdraw", "credits.transfer"],
   ...["task.answer", "task.callback", "task.cancel", "task.retry", "task.resume", "task.delete", "task.send"],
   ...["task.read", "task.list", "file.read", "file.list", "file.delete", "delivery.resend", "schedule.run"],
-  ...["connection.create", "connection.delete", "listing.resubmit"],
+  ...["connection.create", "connection.delete", "listing.resubmit", "webhook.resend"],
   ...["owner.erase", "database.backup", "secret.forget", "api.request"],
 ] as const;
 

@@ -3,6 +3,8 @@
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { SkillError } from "../../src/index.js";
+import { counted, skills as pushSkills, pushTo } from "../features/push/skills.js";
+import { chunksIn, LOOPBACK, startReceiver } from "../support/receiver.js";
 import { ADMIN_KEY, AT_ONCE, say, startErrand } from "../support/server.js";
 import { type StoredTask, storeTasks } from "./stored-tasks.js";
 
@@ -36,8 +38,8 @@ const skills = {
 };
 
 export function testAdminApi(createDatabase: () => Promise<string>) {
-  async function start() {
-    const errand = await startErrand({ db: await createDatabase(), skills, defaultSkill: "echo" });
+  async function start(options = {}) {
+    const errand = await startErrand({ db: await createDatabase(), skills, defaultSkill: "echo", ...options });
     const json = async (method: string, path: string, body?: unknown) => (await errand.api(method, path, body)).json();
     const { key, id } = await json("POST", "/keys", { name: "shop" });
     return {
@@ -265,13 +267,82 @@ export function testAdminApi(createDatabase: () => Promise<string>) {
     const { call, read } = await start();
     const { task } = await call("SendMessage", say("y".repeat(400_000), { skill: "large" }));
     const shown = await read(`/tasks/${task.id}`);
-    expect(shown.preview).toBeNull();
+    expect(shown.preview).toBe("y".repeat(200));
     expect(shown.task.artifacts[0].parts).toMatchObject([{ text: "x".repeat(200_000), clipped: 300_000 }]);
     expect(shown.origin).not.toHaveProperty("caller");
     expect((await read(`/tasks/${task.id}?whole=true`)).task).toEqual(task);
     expect((await read(`/tasks/${task.id}/timeline`)).items[0].parts).toEqual([
       { text: "y".repeat(16_000), clipped: 400_000 },
     ]);
+    expect((await read(`/tasks/${task.id}/timeline/1`)).parts).toEqual(task.history[0].parts);
+  });
+
+  test("a message with a large picture is listed by its text, or else by its file's name", async () => {
+    const { send, read } = await start();
+    const picture = { raw: "A".repeat(400_000), filename: "scan.png" };
+    await send("", { parts: [picture, { text: "What is this?" }] });
+    await send("", { parts: [{ text: " " }, picture] });
+    const { tasks } = await read("/tasks");
+    expect(tasks.map(({ preview }) => preview).sort()).toEqual(["What is this?", "scan.png"]);
+  });
+
+  test("a step's large result or error keeps its shape and its start in the timeline, and can be had whole", async () => {
+    const result = { text: "x".repeat(30_000), after: "kept", rows: Array.from({ length: 9000 }, (_, at) => at) };
+    const error = Object.assign(new Error("Refused"), { body: "y".repeat(30_000) });
+    async function fetch(_task, ctx) {
+      await ctx.step("read", () => result);
+      await ctx.step("write", () => Promise.reject(error));
+    }
+    const { send, read } = await start({ skills: { ...skills, fetch } });
+    const { id } = await send("Go", { skill: "fetch" });
+    const { items, lastSeq } = await read(`/tasks/${id}/timeline`);
+    const [good, bad] = items.filter(({ type }) => type === "step");
+    expect(good.result).toEqual({
+      clipped: JSON.stringify(result).length,
+      excerpt: { text: `${"x".repeat(2000)}…`, after: "kept", rows: expect.arrayContaining([0, 1, 2]) },
+    });
+    expect(good.result.excerpt.rows.length).toBeLessThan(500);
+    expect(bad.error).toEqual({ name: "Error", message: "Refused", clipped: expect.any(Number) });
+    expect((await read(`/tasks/${id}/timeline/${good.seq}`)).result).toEqual({ data: result });
+    expect((await read(`/tasks/${id}/timeline/${bad.seq}`)).error.fields.body).toBe(error.body);
+    // A step's start is no item once it has a result.
+    for (const seq of [good.seq - 1, lastSeq + 1])
+      expect((await read(`/tasks/${id}/timeline/${seq}`)).error.message).toContain(`has no item ${seq}`);
+  });
+
+  test("failing webhooks are summed up by endpoint, and all that one endpoint is owed is sent again in order", async () => {
+    const errand = await start({ skills: { ...skills, ...pushSkills }, outbound: LOOPBACK, push: { retryFor: "0s" } });
+    const { json } = errand;
+    const [one, other] = await Promise.all([startReceiver(() => 500), startReceiver(() => 503)]);
+    const task = await errand.send("3", pushTo(`${one.url}/hook?secret`, "count"));
+    for (const { url } of [other, other]) await errand.send("1", pushTo(url, "count"));
+    await expect.poll(() => json("GET", "/deliveries?state=pending")).toMatchObject({ deliveries: [] });
+    const owed = one.attempts.length;
+    const { endpoints, more } = await json("GET", "/webhooks/failing");
+    expect([more, endpoints]).toMatchObject([
+      false,
+      [
+        {
+          url: `${other.url}/`,
+          webhooks: 2,
+          owed: other.attempts.length,
+          lastError: "The receiver answered HTTP 503.",
+        },
+        { url: `${one.url}/hook`, webhooks: 1, owed, taskId: task.id },
+      ],
+    ]);
+    expect((await json("GET", "/webhooks/failing?agent=another")).endpoints).toEqual([]);
+
+    one.answer = () => 200;
+    expect(await json("POST", `/webhooks/failing/resend?agent=host&endpoint=${endpoints[1].id}`)).toEqual({
+      queued: owed,
+    });
+    const webhooks = async () => (await json("GET", `/webhooks?taskId=${task.id}`)).webhooks;
+    await expect.poll(webhooks).toMatchObject([{ delivered: owed, pending: 0, failed: 0, lastError: null }]);
+    expect(chunksIn(one.accepted)).toBe(counted(3));
+    expect((await json("GET", "/webhooks/failing")).endpoints).toEqual([endpoints[0]]);
+    expect(await json("POST", `/webhooks/${(await webhooks())[0].id}/resend`)).toEqual({ queued: 0 });
+    expect((await errand.api("POST", "/webhooks/none/resend")).status).toBe(404);
   });
 
   test("an admin is shown what a skill threw, which its caller is not", async () => {

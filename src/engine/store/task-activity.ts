@@ -7,6 +7,8 @@ import type { TaskRow } from "./task-row.js";
 const SLICE = 2000;
 /** How late a task's end may reach the store, through a slow commit or another node's clock. */
 const SETTLING_MS = 30_000;
+/** How long tallies are trusted for each task in them. Few are counted afresh each time, so a deletion shows at once. */
+const TRUSTED_MS_A_TASK = 5;
 
 /** Tasks of one agent that ended in the bucket of time that begins at `start`. */
 export interface Tally {
@@ -23,6 +25,9 @@ type Row = Pick<TaskRow, "id" | "agent" | "state" | "created" | "updated">;
 function count<Key>(counts: Map<Key, number>, key: Key): void {
   counts.set(key, (counts.get(key) ?? 0) + 1);
 }
+
+const tasksIn = (tallies: Tallies): number =>
+  [...tallies.values()].flatMap(({ ended }) => [...ended.values()]).reduce((sum, tasks) => sum + tasks, 0);
 
 async function addUp(sql: Sql, tallies: Tallies, width: number, from: number, until: number): Promise<Tallies> {
   let last: Pick<Row, "id" | "updated"> | undefined = { updated: from, id: "" };
@@ -48,10 +53,10 @@ async function addUp(sql: Sql, tallies: Tallies, width: number, from: number, un
   return tallies;
 }
 
-/** Ended tasks by time. An ended task never changes, so only the newest are read more than once. */
+/** Ended tasks by time. An ended task changes only by being deleted, so of many, only the newest are read each time. */
 export class TaskActivity {
   /** For each width of bucket, the tallies of all that ended before `until`. */
-  readonly #settled = new Map<number, { tallies: Tallies; until: number }>();
+  readonly #settled = new Map<number, { tallies: Tallies; until: number; expires: number }>();
   #turn: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly sql: Sql) {}
@@ -64,14 +69,16 @@ export class TaskActivity {
   }
 
   async #read(since: number, width: number): Promise<Tally[]> {
-    const known = this.#settled.get(width);
+    const kept = this.#settled.get(width);
+    const known = kept && Date.now() < kept.expires ? kept : undefined;
     // Taken out meanwhile, so that a read which fails halfway leaves nothing to be counted twice.
     this.#settled.delete(width);
     const tallies: Tallies = new Map([...(known?.tallies ?? [])].filter(([, { start }]) => start >= since));
     const from = Math.max(since, known?.until ?? since);
     const until = Math.max(from, Date.now() - SETTLING_MS);
     await addUp(this.sql, tallies, width, from, until);
-    this.#settled.set(width, { tallies, until });
+    const expires = known?.expires ?? Date.now() + TRUSTED_MS_A_TASK * tasksIn(tallies);
+    this.#settled.set(width, { tallies, until, expires });
     const recent = await addUp(this.sql, new Map(), width, until, Number.MAX_SAFE_INTEGER);
     return [...tallies.values(), ...recent.values()];
   }

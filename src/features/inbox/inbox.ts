@@ -127,9 +127,11 @@ export class Inbox {
     const status = await this.#statusAsking(row, messageId);
     if (!status?.message) return undefined;
     const { parts, role } = new Clipper(SHOWN, PAGE_CHARACTERS).message(status.message);
+    const agent = publicAgentOf(row);
     return {
       id: row.id,
-      agent: publicAgentOf(row),
+      agent,
+      agentName: this.base.registry.nameOf(agent),
       skill: row.skill,
       owner,
       state: status.state,

@@ -15,6 +15,7 @@ const question: z.ZodType<Question, Question> = z
 const inboxTask = z.object({
   id: z.string(),
   agent: z.string(),
+  agentName: z.string(),
   skill: z.string(),
   owner: z
     .object({

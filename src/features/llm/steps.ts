@@ -58,6 +58,8 @@ export interface ToolOutcome {
   doubtful?: boolean;
   /** `data` is base64. */
   images?: { data: string; mediaType: string }[];
+  /** The task that did the work. The step only records what that gave, and so takes no time itself. */
+  child?: string;
 }
 
 export interface ToolStep extends ToolOutcome {

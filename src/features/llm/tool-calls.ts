@@ -232,11 +232,15 @@ export class ToolCalls {
   /** A child's questions go to the caller, not to the model, which must not give consent in the caller's place. */
   async #callChild({ call, ruling: { agent = "", skill, parts = [] } }: Planned): Promise<ToolOutcome> {
     const { task, ctx } = this;
-    if (!skill) return outcomeOf(await ctx.call(agent, (call.input as { message: string }).message, { relay: true }));
+    if (!skill) {
+      const child = await ctx.call(agent, (call.input as { message: string }).message, { relay: true });
+      return { child: child.task.id, ...outcomeOf(child) };
+    }
     // A module is part of the agent, and its state lasts as long as the conversation.
     const { contextId, metadata }: Partial<A2ATask> = agent === toolsAgentId(task.agent) ? task : {};
     const message = { parts, contextId, metadata: { ...metadata, skill } };
-    return skillOutcomeOf(await ctx.call(agent, message, { relay: true, holdTimeout: true }));
+    const child = await ctx.call(agent, message, { relay: true, holdTimeout: true });
+    return { child: child.task.id, ...skillOutcomeOf(child) };
   }
 
   #refused({ toolName }: ToolCall, error: unknown): ToolOutcome {

@@ -58,8 +58,27 @@ export function listModelCalls(sql: Sql, task: string): Promise<ModelCallRow[]> 
   return sql.all("SELECT * FROM model_calls WHERE task = ? ORDER BY started, id", [task]);
 }
 
+/** For each child of a task that has any calls, the sums of its own and its descendants'. The newest child first. */
+export function sumChildren(sql: Sql, task: string): Promise<(Totals & { id: string })[]> {
+  return sql.all(
+    `WITH RECURSIVE family (id, child) AS
+       (SELECT id, id FROM tasks WHERE parent = ?
+        UNION SELECT tasks.id, family.child FROM tasks JOIN family ON tasks.parent = family.id)
+     SELECT child AS id, count(*) AS requests, count(CASE WHEN outcome = 'failed' THEN 1 END) AS failures,
+            count(*) - count(cost) AS unpriced,
+            count(nullif(estimated & ${ESTIMATED.tokens}, 0)) AS estimated,
+            count(nullif(estimated & ${ESTIMATED.price}, 0)) AS assumed,
+            sum(input) AS input, sum(output) AS output, coalesce(sum(cost), 0) AS cost, sum(saved) AS saved
+     FROM family CROSS JOIN model_calls WHERE model_calls.task = family.id GROUP BY child ORDER BY child DESC`,
+    [task],
+  );
+}
+
 /** Of a task and its descendants. */
-export async function sumOfTask(sql: Sql, task: string): Promise<Omit<Totals, "failures" | "saved">> {
+export async function sumOfTask(
+  sql: Sql,
+  task: string,
+): Promise<Omit<Totals, "failures" | "saved" | "estimated" | "assumed">> {
   const row = await sql.get<Totals>(
     `WITH RECURSIVE family (id) AS
        (SELECT CAST(? AS TEXT) UNION SELECT tasks.id FROM tasks JOIN family ON tasks.parent = family.id)
@@ -107,12 +126,23 @@ export const HOUR_MS = 3_600_000;
 export const HOLD_MS: number = HOUR_MS;
 export const DAY_MS = 24 * HOUR_MS;
 
-const SUMS = ["requests", "failures", "unpriced", "input", "output", "cost", "saved"] as const;
+const SUMS = ["requests", "failures", "unpriced", "estimated", "assumed", "input", "output", "cost", "saved"] as const;
 
 /** Money is in billionths of a dollar. */
 export type Totals = Record<(typeof SUMS)[number], number>;
 
-export const noTotals = (): Totals => Object.fromEntries(SUMS.map((name) => [name, 0])) as Totals;
+export function addUp(all: readonly Totals[]): Totals {
+  return Object.fromEntries(SUMS.map((name) => [name, all.reduce((sum, one) => sum + one[name], 0)])) as Totals;
+}
+
+export const noTotals = (): Totals => addUp([]);
+
+export function totalsOf({ outcome, input, output, cost, saved, estimated }: ModelCallRow): Totals {
+  const counts = { requests: 1, failures: Number(outcome === "failed"), unpriced: Number(cost === null) };
+  const has = (flag: number): number => Number((estimated & flag) > 0);
+  const doubts = { estimated: has(ESTIMATED.tokens), assumed: has(ESTIMATED.price) };
+  return { ...counts, ...doubts, input, output, cost: cost ?? 0, saved };
+}
 
 const UPSERT = `
   INSERT INTO model_totals (owner, hour, agent, provider, model, ${SUMS.join(", ")})
@@ -125,10 +155,9 @@ class TotalChanges {
   readonly #rows = new Map<string, Totals>();
 
   add(call: ModelCallRow, sign: 1 | -1): void {
-    const { owner, started, agent, provider, model, outcome, input, output, cost, saved } = call;
+    const { owner, started, agent, provider, model } = call;
     const key = JSON.stringify([owner, started - (started % HOUR_MS), agent, provider, model]);
-    const counts = { requests: 1, failures: Number(outcome === "failed"), unpriced: Number(cost === null) };
-    const change: Totals = { ...counts, input, output, cost: cost ?? 0, saved };
+    const change = totalsOf(call);
     const totals = this.#rows.get(key) ?? noTotals();
     for (const name of SUMS) totals[name] += sign * change[name];
     this.#rows.set(key, totals);

@@ -7,9 +7,9 @@ import { describedUnder } from "../../server/admin/route-schemas.js";
 import { readingOf } from "../../server/admin/task-finder.js";
 import type { Api } from "../../server/context.js";
 import type { Router } from "./router.js";
-import { modelCall, providers, RANGES, usageReport } from "./shapes.js";
+import { providers, RANGES, taskUsage, usageReport } from "./shapes.js";
 import type { Targets } from "./targets.js";
-import { COUNTED_FOR_SPONSOR, callsOfTask, reportUsage } from "./usage.js";
+import { COUNTED_FOR_SPONSOR, reportUsage, usageOfTask } from "./usage.js";
 
 const described = describedUnder("models");
 const id = z.string().regex(/^[\w-]{1,256}$/, "Expected an id");
@@ -45,14 +45,14 @@ export function modelRoutes(app: Api, { targets, owners, router, db }: ModelRout
   app.get(
     "/usage/calls",
     described(
-      "List a task's model calls, oldest first",
+      "List a task's model calls, oldest first, and sum up what it and its children have cost",
       { querystring: z.object({ taskId: id }) },
-      z.object({ calls: z.array(modelCall) }),
+      taskUsage,
     ),
     async ({ query: { taskId }, recordReading }) => {
       const task = await db.get<{ owner: string }>("SELECT owner FROM tasks WHERE id = ?", [taskId]);
       if (task) await recordReading(readingOf({ id: taskId, ...task }));
-      return { calls: await callsOfTask(db, taskId) };
+      return usageOfTask(db, taskId);
     },
   );
 

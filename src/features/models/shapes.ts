@@ -12,6 +12,8 @@ const sum = z.object({
   outputTokens: z.number(),
   cost: z.number().describe("USD, for the requests whose price is known"),
   unpriced: z.number().describe("Requests whose price is unknown"),
+  estimated: z.number().describe("Requests whose tokens are Errand's estimate"),
+  assumed: z.number().describe("Requests whose price is assumed"),
   savings: z.number().describe("USD that cost-optimized and auto routes saved beside their dearest target"),
 });
 const sums = z.array(sum.extend({ id: z.string() }));
@@ -46,6 +48,14 @@ export const modelCall = z.object({
   error: z.string().nullable(),
 });
 
+export const taskUsage = z.object({
+  calls: z.array(modelCall),
+  own: sum.describe("Of those calls"),
+  descendants: sum.describe("Of the calls of its children, and of theirs"),
+  total: sum.describe("Of both"),
+  children: sums.describe("The share of each child that has one, with that of its descendants. The newest 200."),
+});
+
 const price = z.number().nullable().describe("USD for a million tokens, or null if unknown");
 const condition = z.object({
   state: z.enum(["healthy", "resting", "open", "half-open"]),
@@ -78,6 +88,7 @@ export const providers = z.object({ providers: z.array(provider), combos: z.arra
 export type Sum = z.output<typeof sum>;
 export type UsageReport = z.output<typeof usageReport>;
 export type ModelCall = z.output<typeof modelCall>;
+export type TaskUsage = z.output<typeof taskUsage>;
 export type Condition = z.output<typeof condition>;
 export type ProviderStatus = z.output<typeof provider>;
 export type Providers = z.output<typeof providers>;

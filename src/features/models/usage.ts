@@ -1,25 +1,31 @@
 import type { Sql } from "../../db/database.js";
 import {
+  addUp,
   DAY_MS,
   ESTIMATED,
   type Grouping,
   HOUR_MS,
   listModelCalls,
+  type ModelCallRow,
   noTotals,
+  sumChildren,
   sumTotals,
   type Totals,
+  totalsOf,
 } from "./call-rows.js";
 import { assumedPriceNote, toUsd } from "./prices.js";
-import type { ModelCall, Range, Sum, UsageReport } from "./shapes.js";
+import type { ModelCall, Range, Sum, TaskUsage, UsageReport } from "./shapes.js";
 
 /** For an app's user or a key that another made, who must not learn what the others spend. */
 export const COUNTED_FOR_SPONSOR = "Model usage is counted for the app's own key, and only that key can read it.";
 
+const MOST_CHILDREN = 200;
+
 /** The names of keys are known elsewhere. */
 type UnnamedReport = Omit<UsageReport, "keys"> & { keys: UsageReport["agents"] };
 
-function present({ requests, failures, input, output, cost, unpriced, saved }: Totals): Sum {
-  const money = { cost: toUsd(cost), unpriced, savings: toUsd(saved) };
+function present({ requests, failures, input, output, cost, unpriced, estimated, assumed, saved }: Totals): Sum {
+  const money = { cost: toUsd(cost), unpriced, estimated, assumed, savings: toUsd(saved) };
   return { requests, failures, inputTokens: input, outputTokens: output, ...money };
 }
 
@@ -45,12 +51,10 @@ export async function reportUsage(
   const by = async (grouping: Grouping): Promise<(Sum & { id: string })[]> =>
     (await sumTotals(sql, grouping, within)).map((row) => ({ id: String(row.id), ...present(row) }));
   const rows = new Map((await sumTotals(sql, bucket, within)).map((row) => [row.id, row]));
-  const total = noTotals();
-  for (const row of rows.values()) for (const name of Object.keys(total) as (keyof Totals)[]) total[name] += row[name];
   return {
     range,
     bucket,
-    total: present(total),
+    total: present(addUp([...rows.values()])),
     series: starts.map((start) => ({
       start: new Date(start).toISOString(),
       ...present(rows.get(start) ?? noTotals()),
@@ -62,10 +66,10 @@ export async function reportUsage(
   };
 }
 
-export async function callsOfTask(sql: Sql, taskId: string): Promise<ModelCall[]> {
-  return (await listModelCalls(sql, taskId)).map(({ id, agent, provider, model, outcome, ...row }) => ({
+function presentCall({ id, task, agent, provider, model, outcome, ...row }: ModelCallRow): ModelCall {
+  return {
     id,
-    taskId,
+    taskId: task,
     agent,
     key: row.owner,
     provider,
@@ -80,5 +84,18 @@ export async function callsOfTask(sql: Sql, taskId: string): Promise<ModelCall[]
     firstTokenMs: row.latency,
     durationMs: row.duration,
     error: row.error === null ? null : JSON.parse(row.error),
-  }));
+  };
+}
+
+export async function usageOfTask(sql: Sql, taskId: string): Promise<TaskUsage> {
+  const calls = await listModelCalls(sql, taskId);
+  const children = await sumChildren(sql, taskId);
+  const [own, descendants] = [addUp(calls.map(totalsOf)), addUp(children)];
+  return {
+    calls: calls.map(presentCall),
+    own: present(own),
+    descendants: present(descendants),
+    total: present(addUp([own, descendants])),
+    children: children.slice(0, MOST_CHILDREN).map((child) => ({ id: child.id, ...present(child) })),
+  };
 }

@@ -17,7 +17,13 @@ import { eventOf } from "../../protocol/log.js";
 import type { ProtocolVersion, Task } from "../../protocol/types.js";
 import { taskToV03 } from "../../protocol/v03/encode.js";
 import type { PushSettings } from "./config.js";
-import type { DeliveryState, NextDelivery, Receiver, WebhookStore } from "./webhook-store.js";
+import {
+  type DeliveryState,
+  KEY_REVOKED,
+  type NextDelivery,
+  type Receiver,
+  type WebhookStore,
+} from "./webhook-store.js";
 
 interface Notification {
   contentType: string;
@@ -71,8 +77,7 @@ interface Failure {
   waitMs?: number;
 }
 
-/** Whoever had the key may have set the webhook, so it ends as the key's streams do. */
-const REVOKED: Failure = { error: "The key that made the task has been revoked, or has expired." };
+const REVOKED: Failure = { error: KEY_REVOKED };
 
 interface SenderOptions {
   store: WebhookStore;

@@ -50,6 +50,19 @@ export interface NextDelivery extends Pick<DeliveryRow, "id" | "seq" | "attempts
   last: boolean;
 }
 
+/** How a webhook's deliveries stand. `error` and `tried` are those of the latest attempt that failed and is still owed. */
+export interface WebhookStanding
+  extends Pick<WebhookRow, "id" | "task" | "name" | "sealed" | "endpoint">,
+    Pick<DeliveryRow, "error" | "tried" | "due">,
+    Record<DeliveryState, number> {}
+
+/** Which of the failing webhooks. */
+export interface FailingFilter {
+  endpoint?: string;
+  /** Of their tasks. */
+  agent?: string;
+}
+
 interface DeliveryFilter {
   task?: string;
   state?: DeliveryState;
@@ -60,6 +73,25 @@ interface DeliveryFilter {
 
 const DELIVERIES = `SELECT d.*, w.task, w.name, w.version, w.sealed, j.due
   FROM deliveries d JOIN webhooks w ON w.id = d.webhook LEFT JOIN jobs j ON j.kind = '${WEBHOOK_JOB}' AND j.id = w.id`;
+
+/** Whoever had the key may have set the webhook, so it ends as the key's streams do. */
+export const KEY_REVOKED = "The key that made the task has been revoked, or has expired.";
+
+const RESENT_AT_ONCE = 500;
+
+const countOf = (state: DeliveryState): string =>
+  `(SELECT count(*) FROM deliveries WHERE webhook = w.id AND state = '${state}') AS ${state}`;
+
+const STANDINGS = `SELECT w.id, w.task, w.name, w.sealed, w.endpoint, j.due, d.error, d.tried,
+    ${countOf("delivered")}, ${countOf("pending")}, ${countOf("failed")}
+  FROM webhooks w LEFT JOIN jobs j ON j.kind = '${WEBHOOK_JOB}' AND j.id = w.id LEFT JOIN deliveries d ON d.id =
+    (SELECT id FROM deliveries WHERE webhook = w.id AND error IS NOT NULL ORDER BY tried DESC, id DESC LIMIT 1)`;
+
+/** Leaves out each test that has no value. */
+function whereOf(tests: Record<string, string | number | undefined>): { where: string; values: (string | number)[] } {
+  const used = Object.entries(tests).filter((test): test is [string, string | number] => test[1] !== undefined);
+  return { where: used.map(([test]) => test).join(" AND "), values: used.map(([, value]) => value) };
+}
 
 /** Webhooks, and the deliveries that they are owed. */
 export class WebhookStore {
@@ -141,16 +173,12 @@ export class WebhookStore {
 
   /** Newest first. */
   listDeliveries({ task, state, before, limit }: DeliveryFilter): Promise<DeliveryRow[]> {
-    const tests = Object.entries({
+    const { where, values } = whereOf({
       "d.id < ?": before ?? Number.MAX_SAFE_INTEGER,
       "w.task = ?": task,
       "d.state = ?": state,
     });
-    const used = tests.filter((test): test is [string, string | number] => test[1] !== undefined);
-    return this.db.all(`${DELIVERIES} WHERE ${used.map(([test]) => test).join(" AND ")} ORDER BY d.id DESC LIMIT ?`, [
-      ...used.map(([, value]) => value),
-      limit,
-    ]);
+    return this.db.all(`${DELIVERIES} WHERE ${where} ORDER BY d.id DESC LIMIT ?`, [...values, limit]);
   }
 
   /** Queues a delivery afresh, whatever its state, and ends its webhook's back-off. */
@@ -168,6 +196,62 @@ export class WebhookStore {
       if (row) record(tx, { action: "delivery.resend", target: `${id}`, details: { task: row.task } });
       return row;
     });
+  }
+
+  standingsOf(task: string): Promise<WebhookStanding[]> {
+    return this.db.all(`${STANDINGS} WHERE w.task = ? ORDER BY w.id`, [task]);
+  }
+
+  /** The newest first. */
+  async failing(filter: FailingFilter, limit: number): Promise<WebhookStanding[]> {
+    const ids = JSON.stringify(await this.#failingIds(filter, limit));
+    return this.db.all(`${STANDINGS} WHERE w.id ${this.db.syntax.inList} ORDER BY w.id DESC`, [ids]);
+  }
+
+  /** Queues afresh all that a webhook is owed, and ends its back-off. Gives how many that is, if there is such a webhook. */
+  requeueOwed(id: string, record: Recorder): Promise<number | undefined> {
+    const { now, forUpdate } = this.db.syntax;
+    return this.db.transaction(async (tx) => {
+      const webhook = await tx.get<WebhookRow>(`SELECT * FROM webhooks WHERE id = ? ${forUpdate}`, [id]);
+      if (!webhook) return undefined;
+      await this.#queueJob(tx, webhook, 0);
+      const deliveries = await tx.run(
+        `UPDATE deliveries SET state = 'pending', queued = ${now}, error = NULL
+         WHERE webhook = ? AND state IN ('pending', 'failed')`,
+        [id],
+      );
+      record(tx, { action: "webhook.resend", target: id, details: { task: webhook.task, deliveries } });
+      return deliveries;
+    });
+  }
+
+  /** A transaction for each webhook, as the order of locks asks. */
+  async requeueFailing(filter: FailingFilter, record: Recorder): Promise<number> {
+    let deliveries = 0;
+    let ids: string[] = [];
+    do {
+      ids = await this.#failingIds(filter, RESENT_AT_ONCE, ids.at(-1));
+      for (const id of ids) {
+        deliveries += (await this.requeueOwed(id, record)) ?? 0;
+        await new Promise(setImmediate);
+      }
+    } while (ids.length === RESENT_AT_ONCE);
+    return deliveries;
+  }
+
+  /** A revoked key's webhook is left out, since no mending of its receiver would help it. */
+  async #failingIds({ endpoint, agent }: FailingFilter, limit: number, before?: string): Promise<string[]> {
+    const { where, values } = whereOf({
+      "d.error <> ?": KEY_REVOKED,
+      "d.webhook < ?": before,
+      "(SELECT endpoint FROM webhooks WHERE id = d.webhook) = ?": endpoint,
+      "(SELECT agent FROM webhooks w JOIN tasks t ON t.id = w.task WHERE w.id = d.webhook) = ?": agent,
+    });
+    const rows = await this.db.all<{ webhook: string }>(
+      `SELECT DISTINCT webhook FROM deliveries d WHERE d.error IS NOT NULL AND ${where} ORDER BY webhook DESC LIMIT ?`,
+      [...values, limit],
+    );
+    return rows.map(({ webhook }) => webhook);
   }
 
   #queueJob(tx: Transaction, { id, host, endpoint }: WebhookKeys, inMs?: number): Promise<void> {

@@ -1,3 +1,4 @@
+import { isObject } from "../../protocol/json.js";
 import { Lazy, LazyText, type Outgoing, type Room } from "../../protocol/lazy.js";
 import type { Message, Part, Task } from "../../protocol/types.js";
 import type { ShownPart } from "./shapes.js";
@@ -6,13 +7,40 @@ import type { ShownPart } from "./shapes.js";
 export const beginningOf = (text: string, characters: number): string =>
   text.length <= characters ? text : structuredClone(text.slice(0, characters));
 
+const EXCERPT_CHARACTERS = 8000;
+/** What each value counts for beside its text, so that an excerpt is neither long nor deep. */
+const VALUE_CHARACTERS = 16;
+
+/** Data of the same shape, without the ends of long strings and lists. No one string crowds out what follows it. */
+function excerptOf(data: unknown, characters: number): unknown {
+  let left = characters;
+  const cut = (text: string): string => {
+    const most = Math.max(0, Math.min(left, Math.floor(characters / 4)));
+    left -= Math.min(text.length, most);
+    return text.length > most ? `${beginningOf(text, most)}…` : text;
+  };
+  const whileRoom = <Item, Kept>(items: Item[], keep: (item: Item) => Kept): Kept[] => {
+    const kept: Kept[] = [];
+    while (left > 0 && kept.length < items.length) kept.push(keep(items[kept.length] as Item));
+    return kept;
+  };
+  const shorten = (value: unknown): unknown => {
+    left -= VALUE_CHARACTERS;
+    if (typeof value === "string") return cut(value);
+    if (Array.isArray(value)) return whileRoom(value, shorten);
+    if (!isObject(value)) return value;
+    return Object.fromEntries(whileRoom(Object.keys(value), (name) => [cut(name), shorten(value[name])]));
+  };
+  return shorten(data);
+}
+
 /** Cuts parts down, so that a task of hundreds of megabytes still fits a browser. */
 export class Clipper {
   #left: number;
 
   /** Both are in characters: for one part, and for all parts together. */
   constructor(
-    private readonly limits: { text: number; file: number },
+    readonly limits: { text: number; file: number },
     total: number,
   ) {
     this.#left = total;
@@ -26,7 +54,12 @@ export class Clipper {
       this.#left -= size;
       return part;
     }
-    if (text === undefined) return { ...rest, clipped: raw === undefined ? size : Buffer.byteLength(raw, "base64") };
+    if (raw !== undefined) return { ...rest, clipped: Buffer.byteLength(raw, "base64") };
+    if (text === undefined) {
+      const characters = Math.min(room, EXCERPT_CHARACTERS);
+      this.#left -= characters;
+      return { ...rest, excerpt: excerptOf(data, characters), clipped: size };
+    }
     this.#left -= room;
     return { ...rest, text: beginningOf(text, room), clipped: size };
   }

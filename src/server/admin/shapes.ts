@@ -5,9 +5,16 @@ import type { OperationKind, StoredError } from "../../protocol/log.js";
 import { ENDERS, PHASES, TASK_STATES, WAIT_TYPES } from "../../protocol/states.js";
 import type { AgentCard, Part, Task } from "../../protocol/types.js";
 
-/** A part that was too large to show: text keeps its beginning, and a file or data nothing. */
+/** A part that was too large to show: text keeps its beginning, data becomes an `excerpt`, and a file keeps nothing. */
 export interface ShownPart extends Part {
   /** The size of the whole content: characters of text or JSON, or bytes of a file. */
+  clipped?: number;
+  /** The data, without the ends of its long strings and lists. */
+  excerpt?: unknown;
+}
+
+export interface ShownError extends StoredError {
+  /** If any of it was left out, the characters of its whole JSON. */
   clipped?: number;
 }
 
@@ -42,7 +49,7 @@ export const taskSummary = z.object({
   waitingFor: z.array(waitingFor).describe("The oldest 20 of what it waits for. Empty if it waits for nothing."),
   endedBy: z.enum(ENDERS).nullable().describe("Null until it ends, and for a task that ended under release 1"),
   labels: z.record(z.string(), z.string()),
-  preview: z.string().nullable().describe("The beginning of its first message; null if that is very large"),
+  preview: z.string().nullable().describe("The beginning of its first message; null if that cannot be read now"),
   seq: z.number().describe("The number of its log's last entry"),
   crashes: z.number(),
   outputBytes: z.number(),
@@ -78,7 +85,9 @@ const operation = entry.extend({
 const kind = fromProtocol<OperationKind>(
   "step, question, sleep, callback, call, spawn, child, model, history or state",
 );
-const error = fromProtocol<StoredError>("Its name and message, and any fields, cause and errors");
+const error = fromProtocol<ShownError>(
+  "Its name and message, and any fields, cause and errors. If it was cut short, `clipped` is its whole size.",
+);
 
 const droppedOperation = z.object({
   key: z.string(),
@@ -110,7 +119,7 @@ export const resumeResult = z.object({
     .describe("With acceptChanges, unless the code fits as it is"),
 });
 
-const timelineItem = z.discriminatedUnion("type", [
+export const timelineItem = z.discriminatedUnion("type", [
   entry.extend({ type: z.literal("start"), parts: z.array(part) }),
   entry.partial({ time: true }).extend({
     type: z.literal("answer"),
@@ -169,7 +178,7 @@ const timelineItem = z.discriminatedUnion("type", [
   }),
 ]);
 
-export const timelinePage = taskSummary.pick({ phase: true, waitingFor: true }).extend({
+export const timelinePage = taskSummary.pick({ phase: true, waitingFor: true, retriedAs: true }).extend({
   items: z.array(timelineItem).describe("Each is one entry of the log, or a run of chunks of one artifact"),
   lastSeq: z.number().describe("The `after` of the next page"),
   more: z.boolean().describe("Whether the log goes on past `lastSeq` already"),

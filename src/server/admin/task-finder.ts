@@ -1,15 +1,16 @@
 // What an operator is told of stored tasks, by the API and by the command line alike.
 
-import { openingOf, searchTasks, type TaskFilter } from "../../engine/store/task-search.js";
+import { searchTasks, type TaskFilter } from "../../engine/store/task-search.js";
 import { detailsOf, type TaskRow } from "../../engine/types.js";
 import type { Act } from "../../protocol/audit.js";
-import { isObject, isoTime } from "../../protocol/json.js";
+import { A2AError } from "../../protocol/errors.js";
+import { isoTime } from "../../protocol/json.js";
 import { isLoaded, Lazy, loadWhole, type Outgoing } from "../../protocol/lazy.js";
-import { textOf } from "../../protocol/parts.js";
 import { reader } from "../../protocol/requests.js";
-import type { Part, Task } from "../../protocol/types.js";
+import type { Task } from "../../protocol/types.js";
 import type { ServerContext } from "../context.js";
 import { Clipper } from "./clipping.js";
+import { Previews } from "./previews.js";
 import {
   type TaskDetail,
   type TaskPage,
@@ -19,23 +20,11 @@ import {
   taskDetail,
 } from "./shapes.js";
 import { type Filter, type ListQuery, listQuery, toSearch } from "./task-filter.js";
-import { readTimeline } from "./timeline.js";
+import { readTimeline, wholeItemOf } from "./timeline.js";
 
-const PREVIEW = 200;
 const SHOWN = { text: 200_000, file: 8_000_000 };
 const SHOWN_IN_ALL = 16_000_000;
 const MATCHES_AT_ONCE = 1000;
-
-function describe({ filename, url, data }: Part): string {
-  if (!isObject(data)) return filename ?? url ?? JSON.stringify(data) ?? "A file";
-  const shown = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
-  return Object.entries(data)
-    .map(([name, value]) => `${name}: ${shown(value)}`)
-    .join(", ");
-}
-
-const previewOf = (parts: readonly Part[]): string =>
-  (textOf(parts) || parts.map(describe).join(", ")).slice(0, PREVIEW);
 
 function waitingFor(row: TaskRow): TaskSummary["waitingFor"] {
   const { waits = [], pause: reason, expiry } = detailsOf(row);
@@ -71,14 +60,17 @@ export class TaskFinder {
   /** Checks a query that did not come through a route. */
   readonly readQuery: (query: unknown) => ListQuery = reader(listQuery);
 
-  constructor(private readonly context: Pick<ServerContext, "db" | "engine" | "access">) {}
+  readonly #previews: Previews;
+
+  constructor(private readonly context: Pick<ServerContext, "db" | "engine" | "access">) {
+    this.#previews = new Previews(context.db, context.engine.tasks);
+  }
 
   async summarize(row: TaskRow): Promise<TaskSummary> {
-    const { db, engine, access } = this.context;
+    const { engine, access } = this.context;
     const { id, agent, skill, owner, parent, state, seq, crashes } = row;
     const { retryOf = null, retriedAs = null } = detailsOf(row);
     const labels = await engine.tasks.labels(id);
-    const opening = await openingOf(db, id);
     return {
       id,
       agent,
@@ -93,7 +85,7 @@ export class TaskFinder {
       waitingFor: waitingFor(row),
       endedBy: row.ender,
       labels,
-      preview: opening ? previewOf(opening.message.parts) : null,
+      preview: await this.#previews.of(id),
       seq,
       crashes,
       outputBytes: row.output,
@@ -186,6 +178,15 @@ export class TaskFinder {
     const read = await tasks.withRoom(caller, (room) =>
       readTimeline((after) => tasks.log(id, after, room), page.after, page.pageSize),
     );
-    return { ...read, phase: row.phase, waitingFor: waitingFor(row) };
+    return { ...read, phase: row.phase, waitingFor: waitingFor(row), retriedAs: detailsOf(row).retriedAs ?? null };
+  }
+
+  /** One item of the timeline, uncut. It is read again as it is sent, so a slow reader holds no memory. */
+  async item(id: string, seq: number, caller: string): Promise<Lazy<TimelineItem | undefined>> {
+    const { tasks } = this.context.engine;
+    const row = await tasks.row(undefined, id);
+    const item = new Lazy(async (room) => wholeItemOf(await tasks.logOf(id).entry(seq, room), seq));
+    if (seq <= row.seq && (await tasks.withRoom(caller, item.load))) return item;
+    throw new A2AError("NOT_FOUND", `The timeline of task ${id} has no item ${seq}.`);
   }
 }

@@ -12,13 +12,14 @@ import type { Api, ServerContext } from "../context.js";
 import { baseUrlOf } from "../http-call.js";
 import { sendJson } from "../json-replies.js";
 import { describedUnder } from "./route-schemas.js";
-import { type TaskSummary, taskDetail, taskPage, taskSummary, timelinePage } from "./shapes.js";
+import { type TaskSummary, taskDetail, taskPage, taskSummary, timelineItem, timelinePage } from "./shapes.js";
 import { listQuery, storedId } from "./task-filter.js";
 import { readingOf, TaskFinder } from "./task-finder.js";
 
 const described = describedUnder("tasks");
 const forAnyKey = describedUnder("tasks", { anyKey: true });
 const params = z.object({ id: storedId });
+const itemParams = params.extend({ seq: z.coerce.number().int().min(1) });
 
 const detailQuery = z.strictObject({ whole: z.stringbool().default(false).describe("Cut no part short") });
 
@@ -83,6 +84,16 @@ export function taskRoutes(app: Api, context: ServerContext): void {
     async ({ params, query, caller, recordReading }) => {
       await recordReading(await finder.reading(params.id));
       return finder.timeline(params.id, query, caller.id);
+    },
+  );
+
+  app.get(
+    "/tasks/:id/timeline/:seq",
+    described("Get one item of a task's timeline, with nothing cut", { params: itemParams }, timelineItem),
+    async ({ params, caller, recordReading }, reply) => {
+      await recordReading(await finder.reading(params.id));
+      sendJson(context, reply, await finder.item(params.id, params.seq, caller.id));
+      return reply;
     },
   );
 

@@ -2,21 +2,26 @@ import { isoTime } from "../../protocol/json.js";
 import type { BeginEntry, Entry, LogPage, OperationName, StoredError } from "../../protocol/log.js";
 import { textOf } from "../../protocol/parts.js";
 import { beginningOf, Clipper } from "./clipping.js";
-import type { ShownPart, TimelineItem, TimelinePage } from "./shapes.js";
+import type { ShownError, ShownPart, TimelineItem, TimelinePage } from "./shapes.js";
 
 const EXCERPT = 240;
 const RESULT_CHARACTERS = 16_000;
 /** One request reads no more than this, however few items it folds into. */
 const MOST_ENTRIES = 50_000;
 
-function clipError({ name, message, fields, cause, errors }: StoredError): StoredError {
-  const fits = fields && Object.keys(fields).length > 0 && JSON.stringify(fields).length <= RESULT_CHARACTERS;
+function clipError(error: StoredError, most: number): ShownError {
+  const { name, message, fields = {} } = error;
+  const fit = JSON.stringify(fields).length <= most;
+  const cause = error.cause && clipError(error.cause, most);
+  const errors = error.errors?.map((inner) => clipError(inner, most));
+  const whole = fit && message.length <= most && ![cause, ...(errors ?? [])].some((inner) => inner?.clipped);
   return {
     name,
-    message: beginningOf(message, RESULT_CHARACTERS),
-    fields: fits ? fields : undefined,
-    cause: cause && clipError(cause),
-    errors: errors?.map(clipError),
+    message: beginningOf(message, most),
+    fields: fit && Object.keys(fields).length > 0 ? fields : undefined,
+    cause,
+    errors,
+    clipped: whole ? undefined : JSON.stringify(error).length,
   };
 }
 
@@ -34,7 +39,7 @@ function beginItem(entry: BeginEntry, seq: number): TimelineItem {
 /** Leaves out what only a replay needs, and what another item says already. */
 function itemOf(entry: Entry, seq: number, clipper: Clipper): TimelineItem | undefined {
   const shown = (data: unknown): ShownPart | undefined => (data === undefined ? undefined : clipper.part({ data }));
-  const error = "error" in entry && entry.error ? clipError(entry.error) : undefined;
+  const error = "error" in entry && entry.error ? clipError(entry.error, clipper.limits.text) : undefined;
   switch (entry.type) {
     case "start":
       return { seq, type: "start", time: entry.timestamp, parts: clipper.message(entry.message).parts };
@@ -59,7 +64,7 @@ function itemOf(entry: Entry, seq: number, clipper: Clipper): TimelineItem | und
       if (entry.arrival !== undefined && entry.kind === "question") return undefined;
       return { ...about(entry, seq), type: "result", kind: entry.kind, result: shown(entry.result), error };
     case "retry":
-      return { ...about(entry, seq), type: "retry", error: clipError(entry.error), until: isoTime(entry.until) };
+      return { ...about(entry, seq), type: "retry", error: error as ShownError, until: isoTime(entry.until) };
     case "callback": {
       const { time, name, by, data } = entry;
       return { seq, type: "callback", time: isoTime(time), name, by, data: shown(data) };
@@ -97,6 +102,11 @@ function itemOf(entry: Entry, seq: number, clipper: Clipper): TimelineItem | und
     default:
       return undefined;
   }
+}
+
+/** The item of one entry, with nothing cut. */
+export function wholeItemOf(entry: Entry, seq: number): TimelineItem | undefined {
+  return itemOf(entry, seq, new Clipper({ text: Infinity, file: Infinity }, Infinity));
 }
 
 /** Up to `limit` items after the entry numbered `after`. `read` gives the entries that follow a number. */

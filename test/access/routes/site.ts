@@ -12,6 +12,11 @@ import { officialAgent } from "../../support/remote.js";
 import { ADMIN_KEY, AT_ONCE, folder, say, startErrand } from "../../support/server.js";
 import { createKey } from "../callers.js";
 
+function refuseTheFailing({ path }, response) {
+  response.setHeader("retry-after", "600");
+  return path.endsWith("/failing") ? 500 : 204;
+}
+
 /** In all that an owner's tasks, files and webhooks say. */
 export const CONTENT = "private-content";
 /** In the names of an owner's keys, agents, listings and connections, which the audit log may hold. */
@@ -61,7 +66,7 @@ async function leavePausedTask(db: string) {
 
 export async function startSite(kind: (typeof OWNERS)[number]) {
   const [company, partner, receiver, remote, crm] = await Promise.all([
-    ...[startIssuer(), startIssuer(), startReceiver()],
+    ...[startIssuer(), startIssuer(), startReceiver(refuseTheFailing)],
     ...[officialAgent("1.0"), startGuardedCrm()],
   ]);
   const [db, dir] = [await sqliteFile(), folder(SKILLS)];
@@ -182,6 +187,16 @@ export async function startSite(kind: (typeof OWNERS)[number]) {
     paused: async () => paused,
     session: async () => (await own("coder", "open-session")).contextId,
     file: async () => (await api(owner, "POST", `/files?filename=${CONTENT}`, CONTENT)).url.split("/").at(-1),
+    /** A task whose webhook has failed. */
+    async failingHook() {
+      const configuration = { taskPushNotificationConfig: { url: `${hook}/failing` } };
+      const { id } = await own("host", "ask", { configuration });
+      await expect
+        .poll(async () => (await api(admin, "GET", `/webhooks?taskId=${id}`)).webhooks[0].lastError)
+        .toMatch("500");
+      return id;
+    },
+    webhook: async () => (await api(admin, "GET", `/webhooks?taskId=${await things.hooked("host")}`)).webhooks[0].id,
     async delivery() {
       const path = `/deliveries?state=delivered&taskId=${await things.hooked("host")}`;
       await expect.poll(async () => (await api(admin, "GET", path)).deliveries).not.toEqual([]);

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import type { ErrandOptions } from "../../../src/app.js";
+import { overview } from "../../../src/db/migrations/023-overview.js";
 import { callsOf, gate, makeKey, readApi, route, startProvider, statusText } from "../../support/models.js";
 import type { startErrand } from "../../support/server.js";
 
@@ -32,6 +33,42 @@ export function spendingCases(start: (options: ErrandOptions) => Promise<[Server
     );
     expect((await readApi(nodes[1], `/usage?key=${id}`)).total.cost).toBe(0.019798);
     expect((await route(nodes[1])).status.state).toBe("TASK_STATE_COMPLETED");
+  });
+
+  test("a task's usage sums up its descendants, and sums count what is estimated or unpriced, also from before", async () => {
+    const usage = { input: 14_000, output: 200 };
+    const provider = await startProvider([
+      { text: "a", usage },
+      { text: "b", usage: null },
+      { text: "c", usage },
+    ]);
+    const call = (ctx, skill: string, model?: string) =>
+      ctx.call("host", { parts: [{ text: "Hi" }], metadata: { skill, model } });
+    const nodes = await start({
+      providers: { local: provider.config, free: { ...provider.config, models: { "unheard-of": null } } },
+      skills: {
+        async top(_task, ctx) {
+          await call(ctx, "smart-routing", "local/small");
+          await call(ctx, "middle");
+        },
+        async middle(_task, ctx) {
+          for (const model of ["local/small", "free/unheard-of"]) await call(ctx, "smart-routing", model);
+        },
+      },
+    });
+    const { id } = await nodes[0].send("Go", { skill: "top" });
+    const { calls, own, descendants, total, children } = await readApi(nodes[1], `/usage/calls?taskId=${id}`);
+    expect([calls, own.requests, total]).toEqual([[], 0, descendants]);
+    expect(children).toMatchObject([
+      { requests: 2, estimated: 1, unpriced: 1 },
+      { requests: 1, estimated: 0, unpriced: 0, cost: 0.0144, inputTokens: 14_000 },
+    ]);
+    expect(total.cost).toBeCloseTo(children[0].cost + 0.0144, 9);
+    expect((await readApi(nodes[1], "/usage")).total).toEqual(total);
+
+    const before = ["estimated", "assumed"].map((name) => `ALTER TABLE model_totals DROP COLUMN ${name};`).join("");
+    await nodes[0].host.db.transaction((tx) => tx.script(`${before} DROP INDEX deliveries_failing; ${overview()}`));
+    expect((await readApi(nodes[1], "/usage")).total).toEqual(total);
   });
 
   test("what a call held and did not spend is free again", async () => {

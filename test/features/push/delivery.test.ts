@@ -215,6 +215,7 @@ test("a revoked key's webhook hears nothing more", async () => {
   await expect
     .poll(() => errand.deliveries("state=failed"))
     .toMatchObject([{ lastError: expect.stringContaining("revoked") }]);
+  expect((await (await errand.api("GET", "/webhooks/failing")).json()).endpoints).toEqual([]);
   expect(receiver.attempts.map(stateIn)).not.toContain("TASK_STATE_CANCELED");
 });
 
