@@ -10,14 +10,19 @@ import { Badge } from "../ui/notices.js";
 
 const KINDS: Record<string, string> = { skills: "Skills", llm: "LLM", remote: "Remote", coding: "Coding" };
 
+export type NameOf = (agent: string) => string;
+
+/** A module tool's task is listed under its agent's id and /tools. */
+export const publicIdOf = (agent: string): string => agent.split("/")[0] ?? agent;
+
 /** Every agent. `nameOf` also knows those that were deleted, and gives the id itself where there is no name. */
-export function useAgents(): Resource<AgentList> & { nameOf(id: string): string } {
+export function useAgents(): Resource<AgentList> & { nameOf: NameOf } {
   const list = useResource<AgentList>("/agents");
   function nameOf(id: string): string {
-    // A module tool's task is listed under its agent's id and /tools.
-    const isIt = (agent: { id: string }): boolean => agent.id === id.split("/")[0];
+    const isIt = (agent: { id: string }): boolean => agent.id === publicIdOf(id);
     const deleted = list.data?.deleted.find(isIt);
-    return deleted ? `${deleted.name} (deleted)` : (list.data?.agents.find(isIt)?.name ?? id);
+    const name = deleted ? `${deleted.name} (deleted)` : (list.data?.agents.find(isIt)?.name ?? publicIdOf(id));
+    return id === publicIdOf(id) ? name : `Tools of ${name}`;
   }
   return { ...list, nameOf };
 }

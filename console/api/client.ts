@@ -21,6 +21,9 @@ export const questionClosed = (): Error => new Error("That question has closed, 
 export const mayPass = (error: unknown): boolean =>
   !(error instanceof ApiError) || error.status === 0 || error.status === 429 || error.status >= 500;
 
+/** Whether the request may have had its effect all the same. */
+export const isUnanswered = (error: unknown): boolean => mayPass(error) && (error as ApiError).status !== 429;
+
 type Query = Record<string, string | number | readonly string[] | null | undefined>;
 
 /** Leaves out what is empty, and repeats the name of a list. */

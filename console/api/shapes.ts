@@ -12,9 +12,11 @@ export type {
   ModelCall,
   ProviderStatus as Provider,
   Providers,
+  Sum as Spending,
+  TaskUsage,
   UsageReport as Usage,
 } from "../../src/features/models/shapes.js";
-export type { Delivery } from "../../src/features/push/shapes.js";
+export type { FailingEndpoints, Webhook } from "../../src/features/push/shapes.js";
 export type { ListingView as Listing } from "../../src/features/remote/shapes.js";
 export type { Schedule, ScheduleDetail, Tick } from "../../src/features/schedules/shapes.js";
 export type {

@@ -6,19 +6,21 @@ import type { InboxPage, InboxTask } from "../api/shapes.js";
 import { Parts } from "../parts/parts.js";
 import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
-import { AnswerForm } from "../tasks/question.js";
+import { AnswerForm, type ShownQuestion, useQuestions } from "../tasks/question.js";
 import { moment } from "../ui/format.js";
-import { Ago, Empty, Loaded, Problem } from "../ui/notices.js";
+import { Ago, Empty, Loaded } from "../ui/notices.js";
 import { Card, Page } from "../ui/page.js";
 import { Pager } from "../ui/table.js";
 
 const EVERY_MS = 5000;
 const PAGE_SIZE = 20;
 
-const titleOf = ({ owner, agent, skill }: InboxTask): string => `${owner.name} · ${agent === "host" ? skill : agent}`;
+const titleOf = ({ owner, agent, agentName, skill }: InboxTask): string =>
+  `${owner.name} · ${agent === "host" ? skill : agentName}`;
 
-function Entry({ task, onOver }: { task: InboxTask; onOver(refusal?: Error): void }): VNode {
-  const { id, owner, question, from, askedAt, until } = task;
+function Entry({ shown }: { shown: ShownQuestion<InboxTask> }): VNode {
+  const { task } = shown;
+  const { owner, question, from, askedAt, until } = task;
   return (
     <Card title={titleOf(task)}>
       <div class="stack tight">
@@ -30,49 +32,52 @@ function Entry({ task, onOver }: { task: InboxTask; onOver(refusal?: Error): voi
         <small>
           Asked <Ago time={askedAt} />
           {from.length > 0 && ` of anyone with the role ${from.join(" or ")}`}.
-          {until && ` Open until ${moment(until)}.`}
+          {until && !shown.closed && ` Open until ${moment(until)}.`}
         </small>
-        <AnswerForm taskId={id} question={question} label="Send answer" onOver={onOver} />
+        <AnswerForm shown={shown} label="Send answer" />
       </div>
     </Card>
   );
 }
 
-export function InboxView(): VNode {
+function Questions({ tasks, nextPageToken }: InboxPage): VNode {
   const { roles } = useSession().me;
-  const pageToken = useRoute().query.get("pageToken");
-  const page = useResource<InboxPage>(withQuery("/inbox", { pageSize: PAGE_SIZE, pageToken }), EVERY_MS);
-  const [last, setLast] = useState<{ title: string; refusal: Error | undefined }>();
+  const questions = useQuestions(tasks);
+  const [answered, setAnswered] = useState<string>();
 
-  function over(task: InboxTask, refusal: Error | undefined): void {
-    setLast({ title: titleOf(task), refusal });
-    page.reload();
+  function answer(shown: ShownQuestion<InboxTask>): void {
+    setAnswered(titleOf(shown.task));
+    shown.answered();
   }
 
   return (
-    <Page title="Inbox" lead="The questions that you may answer, the oldest first.">
-      <Problem error={last?.refusal} />
-      {last && !last.refusal && (
+    <div class="stack">
+      {answered && (
         <p class="notice good" role="status">
-          Your answer to {last.title} was taken.
+          Your answer to {answered} was taken.
         </p>
       )}
-      <Loaded of={page}>
-        {({ tasks, nextPageToken }) => (
-          <div class="stack">
-            {tasks.map((task) => (
-              <Entry key={task.question.messageId} task={task} onOver={(refusal) => over(task, refusal)} />
-            ))}
-            {tasks.length === 0 && !nextPageToken && (
-              <Empty title="Nothing waits for you">
-                Your own tasks' questions come here
-                {roles.length > 0 && `, and those for the role ${roles.join(" or ")}`}.
-              </Empty>
-            )}
-            <Pager next={nextPageToken} />
-          </div>
-        )}
-      </Loaded>
+      {questions.map((shown) => (
+        <Entry key={shown.key} shown={{ ...shown, answered: () => answer(shown) }} />
+      ))}
+      {tasks.length === 0 && !nextPageToken && (
+        <Empty title="Nothing waits for you">
+          Your own tasks' questions come here
+          {roles.length > 0 && `, and those for the role ${roles.join(" or ")}`}.
+        </Empty>
+      )}
+      <Pager next={nextPageToken} />
+    </div>
+  );
+}
+
+export function InboxView(): VNode {
+  const pageToken = useRoute().query.get("pageToken");
+  const page = useResource<InboxPage>(withQuery("/inbox", { pageSize: PAGE_SIZE, pageToken }), EVERY_MS);
+  return (
+    <Page title="Inbox" lead="The questions that you may answer, the oldest first.">
+      {/* A question that is not on another page has not closed. */}
+      <Loaded of={page}>{(data) => !page.stale && <Questions key={pageToken} {...data} />}</Loaded>
     </Page>
   );
 }

@@ -7,7 +7,7 @@ import type { CreatedKey, Key, Usage } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
 import { Dialog } from "../ui/dialog.js";
-import { count, dollars, moment } from "../ui/format.js";
+import { count, dollars, moment, spentBriefly } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Ago, Empty, Loaded } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
@@ -59,7 +59,8 @@ export function KeysView(): VNode {
   /** A key that another made counts towards that one's spending and limits. */
   function spendingOf({ id, madeBy, spendingCap }: Key): string {
     if (madeBy) return `Counted for ${find(madeBy)?.name ?? "its maker"}`;
-    const spent = spending ? dollars(spending.find((key) => key.id === id)?.cost ?? 0) : "–";
+    const sum = spending?.find((key) => key.id === id);
+    const spent = sum ? spentBriefly(sum) : spending ? dollars(0) : "–";
     return spendingCap === null ? spent : `${spent} of ${dollars(spendingCap)}`;
   }
 

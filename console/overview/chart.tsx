@@ -17,6 +17,8 @@ export interface Series {
   values: readonly (number | null)[];
   /** For the whole range. */
   overall: number | null;
+  /** The words for a bucket, or for the whole range, where its value alone would mislead. */
+  reading?(bucket: number | undefined): string;
 }
 
 interface ChartProps {
@@ -78,9 +80,9 @@ export function Chart({ title, kind, starts, bucketMs, series, format, whole = f
   // A bucket of a whole day begins at midnight UTC, which is the day before in some places.
   const form = bucketMs >= DAY ? { ...DATE, timeZone: "UTC" } : { ...DATE, ...CLOCK };
   const when = chosen !== undefined && new Date(starts[chosen] ?? 0).toLocaleString(undefined, form);
-  const readings = series.map(({ name, tone, values, overall }) => {
+  const readings = series.map(({ name, tone, values, overall, reading }) => {
     const value = chosen === undefined ? overall : (values[chosen] ?? null);
-    return { name, tone, text: value === null ? "–" : format(value) };
+    return { name, tone, text: reading?.(chosen) ?? (value === null ? "–" : format(value)) };
   });
 
   return (

@@ -1,10 +1,12 @@
 import type { VNode } from "preact";
+import { type NameOf, useAgents } from "../agents/standing.js";
 import { withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
-import type { AgentSummary, Outcomes, Overview, Usage } from "../api/shapes.js";
+import type { Outcomes, Overview, Spending, Usage } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
+import { FailingWebhooks } from "../tasks/webhooks.js";
 import { Segments, Select } from "../ui/form.js";
-import { compact, count, dollars, duration, percent, plural } from "../ui/format.js";
+import { compact, count, dollars, duration, percent, plural, spent, spentBriefly } from "../ui/format.js";
 import { Empty, Loaded, Problem, type Tone } from "../ui/notices.js";
 import { Card, Figure, Page } from "../ui/page.js";
 import { Table } from "../ui/table.js";
@@ -19,6 +21,8 @@ const RANGES = [
   ["7d", "7 days"],
   ["30d", "30 days"],
 ] as const;
+
+const NO_OUTCOMES: Outcomes = { completed: 0, failed: 0, rejected: 0, canceled: 0, p50Ms: null, p95Ms: null };
 
 const ended = ({ completed, failed, rejected, canceled }: Outcomes): number => completed + failed + rejected + canceled;
 const failureRate = (outcomes: Outcomes): number | null => (ended(outcomes) ? outcomes.failed / ended(outcomes) : null);
@@ -77,13 +81,79 @@ function Charts({ overview, usage, spending }: { overview: Overview; usage?: Usa
           starts={usage.series.map(({ start }) => start)}
           bucketMs={usage.bucket === "day" ? 24 * HOUR : HOUR}
           format={dollars}
-          empty="Nothing was spent on models"
+          empty={
+            usage.total.unpriced > 0
+              ? `No price is known for ${plural(usage.total.unpriced, "call")}`
+              : "Nothing was spent on models"
+          }
           series={[
-            { name: "Models", tone: "good", values: usage.series.map(({ cost }) => cost), overall: usage.total.cost },
+            {
+              name: "Models",
+              tone: "good",
+              values: usage.series.map(({ cost }) => cost),
+              overall: usage.total.cost,
+              reading: (bucket) => spent(usage.series[bucket ?? -1] ?? usage.total),
+            },
           ]}
         />
       )}
     </div>
+  );
+}
+
+function noteOn({ unpriced, estimated, inputTokens, outputTokens }: Spending): string {
+  if (unpriced > 0) return `No price is known for ${plural(unpriced, "call")}`;
+  return `${estimated > 0 ? "about " : ""}${compact(inputTokens + outputTokens)} tokens`;
+}
+
+interface ByAgentProps {
+  overview: Overview;
+  usage: Usage | undefined;
+  /** The title of the column of spending. */
+  title: string;
+  nameOf: NameOf;
+}
+
+function ByAgent({ overview, usage, title, nameOf }: ByAgentProps): VNode {
+  const spending = new Map(usage?.agents.map((row) => [row.id, spentBriefly(row)]));
+  // An agent may have spent on tasks that have not ended, and the rows must add up to the total.
+  const spenders = [...spending.keys()].filter((id) => !overview.agents.some((row) => row.id === id));
+  const rows = [
+    ...overview.agents.toSorted((a, b) => ended(b) - ended(a)),
+    ...spenders.map((id) => ({ id, ...NO_OUTCOMES })),
+  ];
+  const since = overview.buckets[0]?.start;
+  return (
+    <Card title="By agent" flush>
+      {rows.length === 0 ? (
+        <Empty title="No task has ended in this time">
+          Send one from the <a href="playground">playground</a>.
+        </Empty>
+      ) : (
+        <Table
+          rows={rows}
+          keyOf={({ id }) => id}
+          columns={[
+            {
+              title: "Agent",
+              class: "grow",
+              cell: (row) => (
+                <a
+                  class="row-link"
+                  href={withQuery("tasks", { agent: row.id, ...(ended(row) > 0 && { phase: "ended", since }) })}
+                >
+                  {nameOf(row.id)}
+                </a>
+              ),
+            },
+            { title: "Tasks", class: "number", cell: (row) => count(ended(row)) },
+            { title: "Failed", class: "number", cell: (row) => percent(failureRate(row)) },
+            { title: "p95", class: "number wide", cell: ({ p95Ms }) => duration(p95Ms) },
+            { title, class: "number", cell: ({ id }) => spending.get(id) ?? (usage ? dollars(0) : "–") },
+          ]}
+        />
+      )}
+    </Card>
   );
 }
 
@@ -95,9 +165,12 @@ export function OverviewView(): VNode {
   // Spending is added up by the hour, so its shortest range is a day.
   const usage = useResource<Usage>(withQuery("/usage", { range: range === "1h" ? "1d" : range, agent }), EVERY_MS);
   const spending = range === "1h" ? "Spending in 24 hours" : "Spending";
-  const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents ?? [];
-  const tasks = (state: string): string => withQuery("tasks", { agent, state });
-  const spent = usage.data?.total;
+  const { data: { agents = [] } = {}, nameOf } = useAgents();
+  // Not the range's name: the figures begin with a whole bucket, and the list must hold the same tasks.
+  const since = overview.data?.buckets[0]?.start;
+  const ofState = (state: string): string => withQuery("tasks", { agent, state, since });
+  // Under the heading of one range or agent, the spending of another would pass for its own.
+  const known = usage.stale ? undefined : usage.data;
 
   const actions = (
     <>
@@ -128,62 +201,37 @@ export function OverviewView(): VNode {
               <Figure
                 label="Running now"
                 value={count(data.now.running)}
-                note={<a href={tasks("waiting")}>{count(data.now.waiting)} waiting for an answer</a>}
+                note={
+                  <a href={withQuery("tasks", { agent, state: "waiting" })}>
+                    {count(data.now.waiting)} waiting for an answer
+                  </a>
+                }
               />
               <Figure
                 label="Tasks ended"
                 value={count(ended(data.total))}
-                note={<a href={tasks("completed")}>{count(data.total.completed)} completed</a>}
+                note={<a href={ofState("completed")}>{count(data.total.completed)} completed</a>}
               />
               <Figure
                 label="Failure rate"
                 value={percent(failureRate(data.total))}
-                note={<a href={tasks("failed")}>{count(data.total.failed)} failed</a>}
+                note={<a href={ofState("failed")}>{count(data.total.failed)} failed</a>}
               />
               <Figure
                 label={spending}
-                value={spent ? dollars(spent.cost) : "–"}
-                note={
-                  spent &&
-                  (spent.unpriced
-                    ? `and ${plural(spent.unpriced, "unpriced call")}`
-                    : `${compact(spent.inputTokens + spent.outputTokens)} tokens`)
-                }
+                value={known ? spentBriefly(known.total) : "–"}
+                note={known && noteOn(known.total)}
               />
             </dl>
-            <Charts overview={data} usage={usage.data} spending={spending} />
+            <FailingWebhooks agent={agent} />
+            <Charts overview={data} usage={known} spending={spending} />
             <div class="halves">
-              <Card title="By agent" flush>
-                {data.agents.length === 0 ? (
-                  <Empty title="No task has ended in this time">
-                    Send one from the <a href="playground">playground</a>.
-                  </Empty>
-                ) : (
-                  <Table
-                    rows={data.agents.toSorted((a, b) => ended(b) - ended(a))}
-                    keyOf={({ id }) => id}
-                    columns={[
-                      {
-                        title: "Agent",
-                        class: "grow",
-                        cell: ({ id }) => (
-                          <a class="row-link" href={withQuery("tasks", { agent: id })}>
-                            {agents.find((known) => known.id === id)?.name ?? id}
-                          </a>
-                        ),
-                      },
-                      { title: "Tasks", class: "number", cell: (row) => count(ended(row)) },
-                      { title: "Failed", class: "number", cell: (row) => percent(failureRate(row)) },
-                      { title: "p95", class: "number wide", cell: ({ p95Ms }) => duration(p95Ms) },
-                      {
-                        title: range === "1h" ? "Spent in 24 h" : "Spent",
-                        class: "number",
-                        cell: ({ id }) => dollars(usage.data?.agents.find((row) => row.id === id)?.cost ?? 0),
-                      },
-                    ]}
-                  />
-                )}
-              </Card>
+              <ByAgent
+                overview={data}
+                usage={known}
+                title={range === "1h" ? "Spent in 24 h" : "Spent"}
+                nameOf={nameOf}
+              />
               <ProviderCard everyMs={EVERY_MS} />
             </div>
           </>

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import type { ShownPart } from "../api/shapes.js";
-import { count } from "../ui/format.js";
+import { bytes, count } from "../ui/format.js";
 import { Diff } from "./diff.js";
 import { FilePart } from "./file.js";
 import { Json } from "./json.js";
@@ -46,20 +47,38 @@ function Text({ part, verbatim }: { part: ShownPart; verbatim: boolean }): VNode
 
 function Content({ part, verbatim }: { part: ShownPart; verbatim: boolean }): VNode {
   if (part.text !== undefined) return <Text part={part} verbatim={verbatim} />;
-  return part.data === undefined ? <FilePart part={part} /> : <Json value={part.data} />;
+  const data = part.excerpt ?? part.data;
+  return data === undefined ? <FilePart part={part} /> : <Json value={data} />;
 }
 
-/** With `verbatim`, text is shown exactly as it was written. */
-export function Parts({ parts, verbatim = false }: { parts: readonly ShownPart[]; verbatim?: boolean }): VNode {
+interface Props {
+  parts: readonly ShownPart[];
+  /** Text is shown exactly as it was written. */
+  verbatim?: boolean;
+  /** What was cut short is whole in the task's JSON, which the page offers. */
+  inJson?: boolean;
+}
+
+export function Parts({ parts, verbatim = false, inJson = false }: Props): VNode {
+  const [most, setMost] = useState(MOST_PARTS);
   return (
     <div class="parts">
-      {parts.slice(0, MOST_PARTS).map((part, index) => (
+      {parts.slice(0, most).map((part, index) => (
         <div key={index}>
           <Content part={part} verbatim={verbatim} />
-          {part.clipped !== undefined && <small>Too large to show in full. The task's JSON has all of it.</small>}
+          {part.clipped !== undefined && (
+            <small>
+              {(part.text ?? part.excerpt) ? `This is the start of ${bytes(part.clipped)}.` : "Too large to show here."}
+              {inJson && " The task's JSON has all of it."}
+            </small>
+          )}
         </div>
       ))}
-      {parts.length > MOST_PARTS && <small>The task's JSON has {count(parts.length - MOST_PARTS)} more parts.</small>}
+      {parts.length > most && (
+        <button type="button" class="small" onClick={() => setMost(most + MOST_PARTS)}>
+          Show more of the {count(parts.length)} parts
+        </button>
+      )}
     </div>
   );
 }

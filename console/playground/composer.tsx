@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
-import type { AgentSkill, Part } from "../../src/protocol/types.js";
-import { tooLargeInline, type Uploads } from "../../src/protocol/uploads.js";
+import type { AgentCard, AgentSkill, Part } from "../../src/protocol/types.js";
+import { tooLargeInline, type Uploads, uploadsOf } from "../../src/protocol/uploads.js";
+import { dataSchemaOf } from "../../src/server/pages/snippets.js";
 import { type Client, withQuery } from "../api/client.js";
 import { useAction } from "../api/resource.js";
 import { useSession } from "../shell/session.js";
@@ -10,7 +11,9 @@ import { bytes } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import type { Conversation } from "./conversation.js";
+import { Draft } from "./draft.js";
 import { readSchemaFields, type Schema, SchemaFields, schemaOf } from "./schema-form.js";
+import { asks } from "./turn.js";
 
 const ANY_JSON: Schema = {};
 
@@ -35,50 +38,130 @@ async function upload(client: Client, file: File, { fileBytes }: Uploads): Promi
   return { url, ...about(file) };
 }
 
-interface Props {
-  conversation: Conversation;
-  skill: AgentSkill;
-  /** Of the skill's data part. */
-  schema: Schema | undefined;
-  uploads: Uploads | undefined;
+/** A message that is sent again must name the same address, or it would be another message. */
+const uploaded = new WeakMap<File, Part>();
+
+async function partsOf(client: Client, files: File[], said: Part[], uploads: Uploads | undefined): Promise<Part[]> {
+  const large = uploads ? tooLargeInline(files, [said, files.map(about)], uploads) : [];
+  const parts = [...said];
+  for (const file of files) {
+    if (uploads && large.includes(file) && !uploaded.has(file)) uploaded.set(file, await upload(client, file, uploads));
+    parts.push(uploaded.get(file) ?? (await inline(file)));
+  }
+  return parts;
 }
 
-export function Composer({ conversation, skill, schema: skillSchema, uploads }: Props): VNode {
-  const { client } = useSession();
+/** A browser cannot keep a file across a reload, but it can keep the names of those that were lost so. */
+function useAttachments(name: string): {
+  files: File[];
+  lost: string[];
+  setFiles(change: (files: File[]) => File[]): void;
+} {
+  const { kept } = useSession();
+  const [lost, setLost] = useState(() => kept.get<string[]>(name) ?? []);
+  const [files, setAll] = useState<File[]>([]);
+  function setFiles(change: (files: File[]) => File[]): void {
+    setLost([]);
+    setAll((before) => {
+      const after = change(before);
+      kept.set(name, after.length > 0 ? after.map((file) => file.name) : undefined);
+      return after;
+    });
+  }
+  return { files, lost, setFiles };
+}
+
+interface Props {
+  conversation: Conversation;
+  card: AgentCard;
+  skill: AgentSkill;
+}
+
+interface DestinationProps extends Omit<Props, "card"> {
+  answering: boolean;
+  onSwitch(): void;
+}
+
+/** While a question is open, says whether the next message answers it. */
+function Destination({ conversation, skill, answering, onSwitch }: DestinationProps): VNode | null {
+  const { asking, overtaken, turns } = conversation;
+  if (!asking || (overtaken && !answering)) return null;
+  const [says, offer, onClick] = overtaken
+    ? [
+        "The question that you were answering has closed.",
+        asks(turns.at(-1)) ? "Go on to the new question" : "Go on",
+        () => conversation.acknowledge(),
+      ]
+    : answering
+      ? ["Your message answers the question above.", "Start a new task instead", onSwitch]
+      : [
+          `Your message starts a new task of “${skill.name}”, and the question stays open.`,
+          "Answer it instead",
+          onSwitch,
+        ];
+  return (
+    <p class={`destination row wrap between ${overtaken ? "notice warn" : ""}`} aria-live="polite">
+      <small>{says}</small>
+      <button type="button" class="small" onClick={onClick}>
+        {offer}
+      </button>
+    </p>
+  );
+}
+
+export function Composer({ conversation, card, skill }: Props): VNode {
+  const { client, kept } = useSession();
   const action = useAction();
-  const [files, setFiles] = useState<File[]>([]);
-  const [withData, setWithData] = useState(false);
+  const { agent, asking, busy, overtaken, unsure, cancelable, turns } = conversation;
+  const anyData = `data ${agent.id}`;
+  const { files, lost, setFiles } = useAttachments(`files ${agent.id}`);
+  const [withData, setWithData] = useState(() => !!kept.get(anyData));
   const picker = useRef<HTMLInputElement>(null);
   const message = useRef<HTMLTextAreaElement>(null);
-  const { asking, question, busy, cancelable, turns } = conversation;
+
+  // To choose another skill is to mean a new task. The reader can say otherwise, for this question and this skill.
+  const question = asking?.status?.message;
+  const situation = `${question?.messageId} ${skill.id}`;
+  const [switched, setSwitched] = useState<string>();
+  const answering = (asking?.skill === skill.id) !== (switched === situation) ? asking : undefined;
   // A skill's schema is for the message that starts a task. An answer has the shape that its question asks for.
-  const ownSchema = asking ? schemaOf(question) : skillSchema;
+  const ownSchema = answering ? schemaOf(question) : dataSchemaOf(card, skill.id);
   const schema = ownSchema ?? (withData ? ANY_JSON : undefined);
+  const dataName = ownSchema ? `${anyData} ${answering ? question?.messageId : skill.id}` : anyData;
+
+  function write(text: string): void {
+    if (!message.current) return;
+    message.current.value = text;
+    message.current.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+
+  function offerData(on: boolean): void {
+    if (!on) kept.set(anyData, undefined);
+    setWithData(on);
+  }
 
   async function send(values: Values): Promise<void> {
-    if (busy) return;
+    if (busy && !(answering && overtaken)) return;
     const typed = message.current?.value ?? "";
     const text = values.text("text");
     const data = schema && readSchemaFields(schema, values);
-    const parts: Part[] = [...(text ? [{ text }] : []), ...(data === undefined ? [] : [{ data }])];
-    const large = uploads ? tooLargeInline(files, [parts, files.map(about)], uploads) : [];
-    for (const file of files)
-      parts.push(await (uploads && large.includes(file) ? upload(client, file, uploads) : inline(file)));
+    const said: Part[] = [...(text ? [{ text }] : []), ...(data === undefined ? [] : [{ data }])];
+    const parts = await partsOf(client, files, said, uploadsOf(card));
     if (parts.length === 0) throw new Error("Write a message, or attach a file.");
-    await conversation.send(parts, skill.id);
+    await (answering ? conversation.answer(parts, answering) : conversation.start(parts, skill.id));
     // Only now, so that a refused message can be mended and sent again. What was added meanwhile stays.
-    if (message.current?.value.startsWith(typed)) message.current.value = message.current.value.slice(typed.length);
+    if (message.current?.value.startsWith(typed)) write(message.current.value.slice(typed.length));
     setFiles((attached) => attached.filter((file) => !files.includes(file)));
-    setWithData(false);
+    offerData(false);
   }
 
   function suggest(example: string): void {
-    if (message.current) message.current.value = example;
+    write(example);
     message.current?.focus();
   }
 
   return (
-    <Form class="composer tight" action={action} onSubmit={send}>
+    <Form class="composer tight" action={action} disposable onSubmit={send}>
       {turns.length === 0 && skill.examples && (
         <div class="row wrap">
           {skill.examples.slice(0, 3).map((example) => (
@@ -88,23 +171,36 @@ export function Composer({ conversation, skill, schema: skillSchema, uploads }: 
           ))}
         </div>
       )}
+      <Destination
+        conversation={conversation}
+        skill={skill}
+        answering={!!answering}
+        onSwitch={() => setSwitched(switched === situation ? undefined : situation)}
+      />
       {schema && (
-        <div class="data" key={ownSchema ? (question?.messageId ?? skill.id) : ""}>
-          <SchemaFields schema={schema} />
+        <div class="data" key={dataName}>
+          <Draft name={dataName}>
+            <SchemaFields schema={schema} />
+          </Draft>
         </div>
       )}
-      <textarea
-        ref={message}
-        name="text"
-        rows={2}
-        aria-label="Message"
-        placeholder={asking ? "Your answer" : ownSchema ? "A message to go with it, if any" : "Write a message"}
-        onKeyDown={(event) => {
-          if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-          event.preventDefault();
-          event.currentTarget.form?.requestSubmit();
-        }}
-      />
+      <Draft name={`message ${agent.id}`}>
+        <textarea
+          ref={message}
+          name="text"
+          rows={2}
+          aria-label="Message"
+          placeholder={ownSchema ? "A message to go with it, if any" : answering ? "Your answer" : "Write a message"}
+          onKeyDown={(event) => {
+            if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+            event.preventDefault();
+            // A key that is held down must not send a refused answer on to the next question.
+            if (!event.repeat) event.currentTarget.form?.requestSubmit();
+          }}
+        />
+      </Draft>
+      {unsure && <small>Your last message may have arrived. Send it again as it is, and it is taken only once.</small>}
+      {lost.length > 0 && <small>No longer attached: {lost.join(", ")}</small>}
       <Problem error={action.error} />
       <div class="row wrap">
         <input
@@ -113,7 +209,8 @@ export function Composer({ conversation, skill, schema: skillSchema, uploads }: 
           multiple
           hidden
           onChange={({ currentTarget }) => {
-            setFiles([...files, ...(currentTarget.files ?? [])]);
+            const picked = [...(currentTarget.files ?? [])];
+            setFiles((attached) => [...attached, ...picked]);
             currentTarget.value = "";
           }}
         />
@@ -121,7 +218,7 @@ export function Composer({ conversation, skill, schema: skillSchema, uploads }: 
           <Icon name="file" /> Attach
         </button>
         {!ownSchema && (
-          <button type="button" class="quiet" aria-pressed={withData} onClick={() => setWithData(!withData)}>
+          <button type="button" class="quiet" aria-pressed={withData} onClick={() => offerData(!withData)}>
             <Icon name="tool" /> Data
           </button>
         )}
@@ -131,20 +228,26 @@ export function Composer({ conversation, skill, schema: skillSchema, uploads }: 
             type="button"
             class="chip"
             aria-label={`Remove ${file.name}`}
-            onClick={() => setFiles(files.toSpliced(index, 1))}
+            onClick={() => setFiles((attached) => attached.toSpliced(index, 1))}
           >
             <span class="clip short">{file.name}</span> <Icon name="close" />
           </button>
         ))}
-        <span class="grow" />
-        {cancelable && (
-          <button type="button" aria-busy={action.busy} onClick={() => action.run(() => conversation.cancel())}>
-            Cancel task
+        <div class="row sending">
+          {cancelable && (
+            <button type="button" aria-busy={action.busy} onClick={() => action.run(() => conversation.cancel())}>
+              Cancel task
+            </button>
+          )}
+          <button
+            type="submit"
+            class="primary"
+            aria-busy={busy}
+            onClick={(event) => event.detail > 1 && event.preventDefault()}
+          >
+            {answering ? "Answer" : "Send"}
           </button>
-        )}
-        <button type="submit" class="primary" aria-busy={busy}>
-          {asking ? "Answer" : "Send"}
-        </button>
+        </div>
       </div>
     </Form>
   );

@@ -1,189 +1,251 @@
-import { EventSourceParserStream } from "eventsource-parser/stream";
-import { hasEnded, isParked, isRunning } from "../../src/protocol/states.js";
-import type { Message, Part, StreamResponse } from "../../src/protocol/types.js";
-import { ApiError, type Client, mayPass, path, questionClosed } from "../api/client.js";
+import { type BackoffLimits, backoff } from "../../src/protocol/backoff.js";
+import type { Part, StreamResponse } from "../../src/protocol/types.js";
+import { ApiError, type Client, isUnanswered, mayPass, questionClosed } from "../api/client.js";
 import { randomId } from "../api/random-id.js";
-import { Turn } from "./turn.js";
+import type { Kept } from "../shell/kept.js";
+import { AgentCalls, type ChatAgent, type Frame } from "./agent-calls.js";
+import { addEvent, asks, isOpen, lacksEvents, lacksMessage, runs, type Turn, turnsToKeep } from "./turn.js";
 
-const MOST_FRAMES = 300;
-const RECONNECT_MS = 1000;
-const MOST_RECONNECTS = 30;
-const UNSUPPORTED_OPERATION = -32004;
-/** The methods whose result is a task, and no event. */
-const BARE_TASK = ["GetTask", "CancelTask"];
+const RECONNECT: BackoffLimits = { firstMs: 500, longestMs: 4000 };
 
-export interface Frame {
-  number: number;
-  outgoing: boolean;
-  label: string;
-  /** The SSE id. */
-  id?: string;
-  /** Since the message was sent. */
-  ms: number;
-  json: unknown;
+interface KeptChat {
+  turns: Turn[];
+  /** Changes whenever a message is taken. Until then, the same message has the same id. */
+  nonce: string;
+  /** A message was sent, and there has been no word of whether it was taken. */
+  unsure: boolean;
 }
 
-interface Reply {
-  result?: StreamResponse;
-  error?: { code: number; message: string };
+/** FNV-1a. A page that came over plain HTTP has no `crypto.subtle`. */
+function hashOf(text: string): string {
+  let hash = 0x811c9dc5;
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
+  return (hash >>> 0).toString(16);
 }
 
-/** A context with one agent, over A2A v1.0 JSON-RPC, as any client would hold it. */
+const brokeOff = (): ApiError => new ApiError(0, "The server's answer broke off.");
+
+/** A context with one agent, as any A2A client would hold it. It follows its latest task until that has ended. */
 export class Conversation {
-  readonly turns: Turn[] = [];
-  /** The newest ones. */
-  readonly frames: Frame[] = [];
-  busy = false;
+  /** Tells it from the chats before it. */
+  readonly id: string = randomId();
+  readonly #chat: KeptChat;
+  readonly #calls: AgentCalls;
   readonly #left = new AbortController();
-  #requests = 0;
-  #began = 0;
-  #lastEventId: string | undefined;
+  /** Of the one stream that is open. */
+  #stream = new AbortController();
+  #sending = false;
 
   constructor(
-    private readonly client: Client,
-    private readonly agent: { id: string; extensions: string[] },
+    client: Client,
+    private readonly kept: Kept,
+    readonly agent: ChatAgent,
     private readonly onChange: () => void,
-  ) {}
-
-  /** The task whose question the next message answers. */
-  get asking(): string | undefined {
-    const { status, taskId } = this.turns.at(-1) ?? {};
-    return status && isParked(status.state) ? taskId : undefined;
+  ) {
+    this.#chat = kept.get(`chat ${agent.id}`) ?? { turns: [], nonce: randomId(), unsure: false };
+    this.#calls = new AgentCalls(client, agent, onChange);
+    this.#left.signal.addEventListener("abort", () => this.#stream.abort());
   }
 
-  get question(): Message | undefined {
-    return this.asking ? this.turns.at(-1)?.status?.message : undefined;
+  get turns(): readonly Turn[] {
+    return this.#chat.turns;
+  }
+
+  get frames(): readonly Frame[] {
+    return this.#calls.frames;
+  }
+
+  /** The turn whose question an answer would be for. That changes only once the reader knows that it has closed. */
+  get asking(): Turn | undefined {
+    const seen = this.turns.findLast(({ unseen }) => !unseen);
+    return asks(seen) ? seen : undefined;
+  }
+
+  /** Whether the task has gone on from that question. */
+  get overtaken(): boolean {
+    return !!this.turns.at(-1)?.unseen;
+  }
+
+  get busy(): boolean {
+    return this.#sending || runs(this.turns.at(-1));
+  }
+
+  get unsure(): boolean {
+    return this.#chat.unsure && !this.#sending;
   }
 
   get cancelable(): boolean {
-    const status = this.turns.at(-1)?.status;
-    return status !== undefined && !hasEnded(status.state);
+    return isOpen(this.turns.at(-1));
   }
 
-  /** Resolves once the agent has taken the message, and rejects if it has not. The reply then streams in. */
-  send(parts: Part[], skill: string): Promise<void> {
-    const contextId = this.turns.at(-1)?.contextId;
-    const metadata = this.asking ? { inReplyTo: this.question?.messageId } : { skill };
-    const turn = new Turn({ messageId: randomId(), role: "ROLE_USER", parts, contextId, taskId: this.asking });
-    this.#began = performance.now();
-    return new Promise((taken, refused) => {
-      const add = (event: StreamResponse): void => {
-        if (this.turns.at(-1) !== turn) this.turns.push(turn);
-        turn.add(event);
-        taken();
-      };
-      this.#follow(turn, add, { message: turn.sent, metadata }).catch(async (error: Error) => {
-        if (!turn.status) await this.#catchUp();
-        refused(turn.sent.taskId && error.cause === UNSUPPORTED_OPERATION ? questionClosed() : error);
+  /** Takes up what was kept. Gives the function that stops listening, after which a task that is running goes on. */
+  open(): () => void {
+    const onView = (): unknown => this.busy || this.#follow();
+    document.addEventListener("visibilitychange", onView, { signal: this.#left.signal });
+    void this.#follow();
+    return () => this.#left.abort();
+  }
+
+  forget(): void {
+    this.#left.abort();
+    this.kept.set(`chat ${this.agent.id}`, undefined);
+  }
+
+  /** The reader has seen that the task went on. */
+  acknowledge(): void {
+    for (const turn of this.turns) turn.unseen = undefined;
+    this.#changed();
+  }
+
+  /** Starts a task. Resolves once the agent has taken the message, and rejects otherwise. The reply then streams in. */
+  start(parts: Part[], skill: string): Promise<void> {
+    return this.#send({ parts }, skill, { skill });
+  }
+
+  /** As `start`, but the message can go only to the question of this turn. */
+  async answer(parts: Part[], asking: Turn): Promise<void> {
+    if (asking !== this.turns.at(-1)) {
+      this.acknowledge();
+      throw questionClosed();
+    }
+    try {
+      await this.#send({ parts, taskId: asking.taskId }, asking.skill, {
+        inReplyTo: asking.status?.message?.messageId,
       });
-    });
+    } catch (error) {
+      if ((error as ApiError).reason !== "UNSUPPORTED_OPERATION") throw error;
+      asking.over = "refused";
+      throw questionClosed();
+    }
   }
 
   async cancel(): Promise<void> {
-    const turn = this.turns.at(-1);
+    const turn = this.turns.at(-1) as Turn;
+    turn.over = "canceled";
+    this.#chat.unsure = false;
+    this.acknowledge();
+    if (!this.busy) void this.#follow();
     try {
-      await this.#call("CancelTask", { id: turn?.taskId }, (event) => {
-        // A stream that is open tells of it, after the chunks that came before.
-        if (!this.busy) turn?.add(event);
-      });
+      // The stream tells of it, after the chunks that came before.
+      await this.#calls.call("CancelTask", { id: turn.taskId });
     } catch (error) {
-      await this.#catchUp();
+      turn.over = undefined;
       throw error;
     }
   }
 
-  /** Stops listening. A task that is running goes on. */
-  leave(): void {
-    this.#left.abort();
+  #send(content: { parts: Part[]; taskId?: string }, skill: string, metadata: object): Promise<void> {
+    const chat = this.#chat;
+    const messageId = `${chat.nonce}-${hashOf(JSON.stringify([content, metadata]))}`;
+    const sent = { messageId, role: "ROLE_USER" as const, ...content, contextId: this.turns.at(-1)?.contextId };
+    const turn: Turn = { sent, skill, artifacts: [], after: 0, last: 0 };
+    const signal = this.#newStream();
+    this.#sending = chat.unsure = true;
+    this.#changed();
+
+    return new Promise((taken, refused) => {
+      const take = (event: StreamResponse, eventId: number | undefined): void => {
+        this.#add(turn, event, eventId);
+        if (!this.#sending) return;
+        this.#sending = chat.unsure = false;
+        chat.nonce = randomId();
+        chat.turns.push(turn);
+        this.acknowledge();
+        taken();
+      };
+      const over = (error: unknown): void => {
+        if (!this.turns.includes(turn)) {
+          this.#sending = false;
+          chat.unsure = isUnanswered(error);
+          this.#changed();
+          refused(error instanceof ApiError ? error : brokeOff());
+        }
+        if (!signal.aborted) void this.#follow();
+      };
+      const options = { signal, take, headers: { "idempotency-key": messageId } };
+      this.#calls.call("SendStreamingMessage", { message: sent, metadata }, options).then(() => over(brokeOff()), over);
+    });
   }
 
-  /** Nobody listens to a task that waits, so a refusal may be the first sign that it went on from elsewhere. */
-  async #catchUp(): Promise<void> {
-    const turn = this.turns.at(-1);
-    if (!turn || this.busy || !this.cancelable) return;
-    const compare = (event: StreamResponse): void => {
-      if (!("task" in event)) return;
-      const { state, message } = event.task.status;
-      if (state === turn.status?.state && message?.messageId === turn.status.message?.messageId) return;
-      this.#follow(turn, (missed) => turn.add(missed)).catch(() => {});
-    };
-    // The refusal itself is what the reader needs to see.
-    await this.#call("GetTask", { id: turn.taskId, historyLength: 0 }, compare).catch(() => {});
+  #add(turn: Turn, event: StreamResponse, eventId: number | undefined): void {
+    addEvent(turn, event, eventId);
+    // Chunks that were not kept are read again after a reload.
+    if ("statusUpdate" in event && !runs(turn)) this.#changed();
   }
 
-  /**
-   * Sends `params`, or without them resumes the turn's stream. If that breaks while the task runs, takes it up again
-   * after the last event that came.
-   */
-  async #follow(turn: Turn, add: (event: StreamResponse) => void, params?: object): Promise<void> {
-    const running = (): boolean => turn.status !== undefined && isRunning(turn.status.state);
+  /** The turn that needs something from the server. */
+  get #wanting(): Turn | undefined {
+    const lacking = this.turns.find((turn) => !turn.trouble?.forGood && (lacksEvents(turn) || lacksMessage(turn)));
+    const last = this.turns.at(-1);
+    // A browser has few connections to one server, and a question may be open for days. And an answer that may have been
+    // taken must not pass for someone else's.
+    const watched = asks(last) && !document.hidden && !this.#chat.unsure;
+    return lacking ?? (runs(last) || watched ? last : undefined);
+  }
+
+  /** A stream that breaks is taken up again after the last event that came, for as long as that may help. */
+  async #follow(): Promise<void> {
+    const signal = this.#newStream();
     let failures = 0;
-    const untilAnswered = (event: StreamResponse): boolean => {
-      failures = 0;
-      add(event);
-      // A subscription goes on past a question, where a send ends there.
-      return "statusUpdate" in event && !running();
-    };
-    this.busy = true;
-    while (this.busy) {
+    for (let turn = this.#wanting; turn && !signal.aborted; turn = this.#wanting) {
       try {
-        if (params && !turn.status) await this.#call("SendStreamingMessage", params, untilAnswered);
-        else await this.#call("SubscribeToTask", { id: turn.taskId }, untilAnswered, this.#lastEventId);
-        if (!turn.direct && (!turn.status || running())) throw new ApiError(0, "The stream ended before the task did.");
-        this.busy = false;
+        await (lacksMessage(turn) ? this.#refillMessage(turn, signal) : this.#subscribe(turn, signal));
+        failures = 0;
       } catch (error) {
-        this.busy = mayPass(error) && running() && ++failures <= MOST_RECONNECTS && !this.#left.signal.aborted;
-        turn.error = this.busy ? new Error("The stream broke. Taking it up again…") : (error as Error);
-        if (!this.busy) throw error;
-      } finally {
+        if (signal.aborted) return;
+        const forGood = !mayPass(error);
+        if (!turn.trouble) failures = 0;
+        turn.trouble = {
+          forGood,
+          message: forGood ? (error as Error).message : "The stream broke. Taking it up again…",
+        };
         this.onChange();
+        if (!forGood) await new Promise((wake) => setTimeout(wake, backoff(failures++, RECONNECT)));
       }
-      if (this.busy) await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
     }
   }
 
-  /** `take` gets each result, and returns true when it wants no more. */
-  async #call(
-    method: string,
-    params: object,
-    take: (result: StreamResponse) => unknown,
-    after?: string,
-  ): Promise<void> {
-    const body = { jsonrpc: "2.0", id: ++this.#requests, method, params };
-    this.#record({ outgoing: true, label: method, json: body });
-    const { id, extensions } = this.agent;
-    const headers = {
-      "a2a-version": "1.0",
-      ...(extensions.length > 0 && { "a2a-extensions": extensions.join() }),
-      ...(after && { "last-event-id": after }),
+  /** Returns once another turn is wanting, or none. */
+  async #subscribe(turn: Turn, signal: AbortSignal): Promise<void> {
+    const onOpen = (): void => {
+      turn.trouble = undefined;
+      this.onChange();
     };
-    const address = id === "host" ? "/a2a" : path`/a2a/${id}`;
-    const response = await this.client.fetch(address, { method: "POST", body, headers, signal: this.#left.signal });
-
-    const receive = (reply: Reply, eventId?: string): unknown => {
-      const event = BARE_TASK.includes(method) && reply.result ? ({ task: reply.result } as never) : reply.result;
-      this.#record({ outgoing: false, label: Object.keys(event ?? {})[0] ?? "error", id: eventId, json: reply });
-      if (!event) throw new Error(reply.error?.message, { cause: reply.error?.code });
-      this.#lastEventId = eventId ?? this.#lastEventId;
-      return take(event);
+    const take = (event: StreamResponse, eventId: number | undefined): boolean => {
+      const goesOn = "statusUpdate" in event && asks(turn) && !lacksEvents(turn) && turn.over !== "canceled";
+      this.#add(goesOn ? this.#turnAfter(turn) : turn, event, eventId);
+      return this.#wanting !== turn;
     };
-    if (!response.body || !response.headers.get("content-type")?.includes("event-stream")) {
-      receive(await response.json());
-      return;
-    }
-    const events = response.body
-      .pipeThrough(new TextDecoderStream())
-      .pipeThrough(new EventSourceParserStream())
-      .getReader();
-    for (let next = await events.read(); !next.done; next = await events.read()) {
-      if (receive(JSON.parse(next.value.data), next.value.id)) return events.cancel();
-    }
+    const headers = { "last-event-id": `${turn.last}` };
+    await this.#calls.call("SubscribeToTask", { id: turn.taskId }, { signal, headers, onOpen, take });
+    if (this.#wanting === turn) throw brokeOff();
   }
 
-  #record(frame: Omit<Frame, "number" | "ms">): void {
-    const number = (this.frames.at(-1)?.number ?? 0) + 1;
-    this.frames.push({ ...frame, number, ms: performance.now() - this.#began });
-    if (this.frames.length > MOST_FRAMES) this.frames.shift();
+  #turnAfter({ skill, taskId, contextId, last, over }: Turn): Turn {
+    const turn: Turn = { skill, taskId, contextId, artifacts: [], after: last, last, unseen: !over };
+    this.#chat.turns.push(turn);
+    return turn;
+  }
+
+  #refillMessage(turn: Turn, signal: AbortSignal): Promise<void> {
+    const take = (event: StreamResponse): void => {
+      const history = "task" in event ? event.task.history : undefined;
+      turn.sent = history?.find(({ messageId }) => messageId === turn.sent?.messageId);
+      turn.trouble = undefined;
+    };
+    return this.#calls.call("GetTask", { id: turn.taskId }, { signal, take });
+  }
+
+  /** Ends the stream before it. */
+  #newStream(): AbortSignal {
+    this.#stream.abort();
+    this.#stream = new AbortController();
+    return this.#left.signal.aborted ? this.#left.signal : this.#stream.signal;
+  }
+
+  #changed(): void {
+    if (this.#left.signal.aborted) return;
+    this.kept.set(`chat ${this.agent.id}`, { ...this.#chat, turns: turnsToKeep(this.turns) });
     this.onChange();
   }
 }

@@ -1,86 +1,49 @@
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect } from "preact/hooks";
 import type { AgentSkill } from "../../src/protocol/types.js";
-import { uploadsOf } from "../../src/protocol/uploads.js";
-import { dataSchemaOf } from "../../src/server/pages/snippets.js";
-import { isCallable } from "../agents/standing.js";
+import { isCallable, useAgents } from "../agents/standing.js";
 import { path } from "../api/client.js";
 import { useResource } from "../api/resource.js";
-import type { AgentDetail, AgentSummary } from "../api/shapes.js";
+import type { AgentDetail } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
 import { Select } from "../ui/form.js";
 import { Icon } from "../ui/icon.js";
 import { Empty, Loaded } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
-import { Composer } from "./composer.js";
-import { Conversation } from "./conversation.js";
-import { Follower, FrameView, TurnView } from "./transcript.js";
+import { Chat, RawFrames, useConversation } from "./chat.js";
 
-/** Drawn at most once for each frame of the screen, however fast the chunks come. */
-function useConversation({ id, card }: AgentDetail): Conversation {
-  const { client } = useSession();
-  const [, setDrawn] = useState(0);
-  const [conversation] = useState(() => {
-    let waiting = 0;
-    const extensions = card.capabilities.extensions?.flatMap(({ uri, required }) => (required ? uri : [])) ?? [];
-    return new Conversation(client, { id, extensions }, () => {
-      cancelAnimationFrame(waiting);
-      waiting = requestAnimationFrame(setDrawn);
-    });
-  });
-  useEffect(() => () => conversation.leave(), [conversation]);
-  return conversation;
+interface Choice {
+  agent?: string;
+  skill?: string;
 }
 
-function Chat({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNode {
-  const conversation = useConversation(agent);
-  const { turns, frames } = conversation;
-  return (
-    <div class="playground">
-      <div class="card chat">
-        <Follower
-          label="Conversation"
-          empty={<Empty title={agent.skills.length > 1 ? skill.name : agent.name}>{skill.description}</Empty>}
-        >
-          {turns.map((turn) => (
-            <TurnView key={turn.sent.messageId} turn={turn} />
-          ))}
-        </Follower>
-        <Composer
-          conversation={conversation}
-          skill={skill}
-          schema={dataSchemaOf(agent.card, skill.id)}
-          uploads={uploadsOf(agent.card)}
-        />
-      </div>
-      <div class="card frames">
-        <header>
-          <h2>Raw frames</h2>
-          <small>JSON-RPC, A2A 1.0</small>
-        </header>
-        <Follower
-          label="Raw frames"
-          empty={<Empty title="Nothing sent yet">Each request and event will show here.</Empty>}
-        >
-          {frames.map((frame) => (
-            <FrameView key={frame.number} frame={frame} />
-          ))}
-        </Follower>
-      </div>
-    </div>
-  );
+/** The agent and the skill that the address names. One that names neither, as the sidebar's, means the last ones. */
+function useChoice(): Choice {
+  const { query, refine } = useRoute();
+  const { kept } = useSession();
+  const named = { agent: query.get("agent") || undefined, skill: query.get("skill") || undefined };
+  const { agent, skill } = (query.size === 0 && kept.get<Choice>("playground")) || named;
+  useLayoutEffect(() => {
+    if (query.size === 0 && (agent || skill)) refine({ agent, skill });
+  });
+  useEffect(() => kept.set("playground", { agent, skill }), [kept, agent, skill]);
+  return { agent, skill };
 }
 
 export function PlaygroundView(): VNode {
-  const { query, refine } = useRoute();
-  const [round, setRound] = useState(0);
-  const id = query.get("agent") || "host";
-  const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents.filter(isCallable) ?? [];
+  const { refine } = useRoute();
+  const { agent: id = "host", skill: chosen } = useChoice();
+  const all = useAgents().data?.agents ?? [];
+  const agents = all.filter((agent) => isCallable(agent) || agent.id === id);
   const detail = useResource<AgentDetail>(path`/agents/${id}`);
+  // Not until the agent that was chosen has come, or a message could go to the one before.
+  const agent = detail.data?.id === id ? detail.data : undefined;
+  const [conversation, restart] = useConversation(agent && isCallable(agent) ? agent : undefined);
   const skills = detail.data?.card.skills ?? [];
   const named = (wanted: string | null | undefined): AgentSkill | undefined => skills.find(({ id }) => id === wanted);
-  const skill = named(query.get("skill")) ?? named(detail.data?.defaultSkill) ?? skills[0];
+  const skill =
+    named(chosen) ?? named(conversation?.turns.at(-1)?.skill) ?? named(detail.data?.defaultSkill) ?? skills[0];
 
   const actions = (
     <>
@@ -94,11 +57,11 @@ export function PlaygroundView(): VNode {
         <Select
           label="Skill"
           value={skill.id}
-          options={skills.map(({ id }) => [id, id])}
+          options={skills.map(({ id, name }) => [id, name])}
           onChange={(skill) => refine({ skill })}
         />
       )}
-      <button type="button" onClick={() => setRound(round + 1)}>
+      <button type="button" onClick={restart}>
         <Icon name="plus" /> New chat
       </button>
     </>
@@ -106,17 +69,20 @@ export function PlaygroundView(): VNode {
   return (
     <Page title="Playground" actions={actions}>
       <Loaded of={detail}>
-        {(agent) =>
-          skill && isCallable(agent) ? (
-            // Not until the agent that was chosen has come, or a message could go to the one before.
-            agent.id === id && <Chat key={`${id} ${round}`} agent={agent} skill={skill} />
+        {() =>
+          agent &&
+          (conversation && skill ? (
+            <div class="playground">
+              <Chat conversation={conversation} card={agent.card} skill={skill} />
+              <RawFrames conversation={conversation} />
+            </div>
           ) : (
             <div class="card">
               <Empty title={`${agent.name} cannot be called`}>
                 It is turned off, not approved, or has no skill. See <a href={path`agents/${agent.id}`}>its page</a>.
               </Empty>
             </div>
-          )
+          ))
         }
       </Loaded>
     </Page>

@@ -5,10 +5,11 @@ import { isRunning } from "../../src/protocol/states.js";
 import { path } from "../api/client.js";
 import { Json } from "../parts/json.js";
 import { joinChunks, Parts, repeats } from "../parts/parts.js";
+import { useSession } from "../shell/session.js";
 import { duration } from "../ui/format.js";
-import { Problem, StateBadge } from "../ui/notices.js";
-import type { Frame } from "./conversation.js";
-import type { Turn } from "./turn.js";
+import { Badge, Problem, StateBadge } from "../ui/notices.js";
+import type { Frame } from "./agent-calls.js";
+import { asks, runs, type Turn } from "./turn.js";
 
 const NEAR_END_PX = 40;
 
@@ -33,32 +34,48 @@ export function Follower({ label, empty, children }: { label: string; empty: VNo
   );
 }
 
-export function TurnView({ turn }: { turn: Turn }): VNode {
-  const { sent, artifacts, status, direct, error, taskId } = turn;
+/** What to say in place of a state that no longer holds, or may not. */
+function pastOf(turn: Turn, next: Turn | undefined): string | undefined {
+  if (turn.trouble?.forGood) return "Unknown";
+  if (!next || !asks(turn)) return undefined;
+  if (next.taskId !== turn.taskId) return "Not answered here";
+  return next.sent ? "Answered" : "Closed";
+}
+
+/** `next` is the turn that follows it in the chat. */
+export function TurnView({ turn, next }: { turn: Turn; next: Turn | undefined }): VNode {
+  const { me } = useSession();
+  const { sent, artifacts, status, direct, trouble, taskId } = turn;
   const running = status !== undefined && isRunning(status.state);
+  const past = pastOf(turn, next);
   const said = direct ?? status?.message?.parts;
   return (
     <>
-      <div class="sent">
-        <Parts parts={sent.parts} verbatim />
-      </div>
+      {sent ? (
+        <div class="sent">
+          <Parts parts={sent.parts} verbatim />
+        </div>
+      ) : (
+        <small class="elsewhere">That question closed meanwhile, and the task went on.</small>
+      )}
       <div class="received stack tight">
-        {[...artifacts.values()].map(({ artifactId, name, parts }) => (
+        {artifacts.map(({ artifactId, name, parts }) => (
           <div key={artifactId}>
             {name && name !== "reply" && <small>{name}</small>}
             <Parts parts={joinChunks(parts)} />
           </div>
         ))}
-        {said && !running && !repeats(said, [...artifacts.values()]) && <Parts parts={said} />}
-        <Problem error={error} />
+        {said && !running && !repeats(said, artifacts) && <Parts parts={said} />}
+        <Problem error={trouble && new Error(trouble.message)} />
         {status && (
           <div class="row standing" role="status">
-            <StateBadge state={status.state} />
-            {running && <small class="clip">{textOf(said ?? [])}</small>}
-            {/* In a new tab, so that the conversation stays. */}
-            <a href={path`tasks/${taskId ?? ""}`} target="_blank" rel="noopener opener">
-              Timeline
-            </a>
+            {past ? <Badge tone="plain">{past}</Badge> : <StateBadge state={status.state} />}
+            {runs(turn) && <small class="clip">{textOf(said ?? [])}</small>}
+            {me.admin && (
+              <a href={path`tasks/${taskId ?? ""}`} target="_blank" rel="noopener opener">
+                Timeline
+              </a>
+            )}
           </div>
         )}
       </div>

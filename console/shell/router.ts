@@ -2,12 +2,14 @@ import { createContext } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { queryOf, withQuery } from "../api/client.js";
 import { confirmLeaving } from "../ui/unsaved.js";
+import { arrive, keepScroll, noteVisit } from "./visits.js";
 
 export interface Route {
   /** The path below /console/. */
   segments: string[];
   query: URLSearchParams;
-  go(address: string): void;
+  /** `back` is for a view that the reader came from, which is then scrolled as it was. */
+  go(address: string, back?: boolean): void;
   /** Changes some of the query, in place of the present entry of the history. */
   refine(change: Record<string, string | readonly string[] | undefined>): void;
 }
@@ -22,22 +24,27 @@ export function useAddress(): Route {
   const shown = useRef(href);
   shown.current = href;
 
-  function go(address: string): void {
-    history.pushState(null, "", new URL(address, document.baseURI));
+  function show(back: boolean): void {
     setHref(location.href);
-    scrollTo(0, 0);
+    arrive(back);
+  }
+
+  function go(address: string, back = false): void {
+    history.pushState(noteVisit(), "", new URL(address, document.baseURI));
+    show(back);
   }
 
   useEffect(() => {
+    keepScroll();
     // The address has changed already, so to stay is to put it back.
     const stay = (): void => history.pushState(null, "", shown.current);
-    addEventListener("popstate", () => confirmLeaving(() => setHref(location.href), stay));
+    addEventListener("popstate", () => confirmLeaving(() => show(true), stay));
     addEventListener("click", (event) => {
       const link = (event.target as Element).closest("a");
       const modified = event.metaKey || event.ctrlKey || event.shiftKey || event.altKey;
       if (!link?.href.startsWith(document.baseURI) || link.target || modified) return;
       event.preventDefault();
-      confirmLeaving(() => go(link.href));
+      confirmLeaving(() => go(link.href, link.rel === "up"));
     });
   }, []);
 
@@ -48,7 +55,7 @@ export function useAddress(): Route {
     query: searchParams,
     go,
     refine(change) {
-      history.replaceState(null, "", withQuery(pathname, { ...queryOf(searchParams), ...change }));
+      history.replaceState(history.state, "", withQuery(pathname, { ...queryOf(searchParams), ...change }));
       setHref(location.href);
     },
   };

@@ -5,6 +5,7 @@ import type { Me } from "../api/shapes.js";
 import { moment } from "../ui/format.js";
 import { keepDrafts } from "../ui/unsaved.js";
 import { revokeToken, takeCallback } from "./issuer-sign-in.js";
+import { forgetKept, Kept } from "./kept.js";
 
 /** In sessionStorage, so that the key or token goes when the last tab does. */
 const STORED_KEY = "errand.key";
@@ -14,6 +15,7 @@ const STORED_CREDENTIAL = "errand.credential";
 interface Session {
   client: Client;
   me: Me;
+  kept: Kept;
 }
 
 export interface Door {
@@ -64,6 +66,11 @@ export function useStanding(): [Standing | undefined, Door] {
     setStanding({ problem });
   }
 
+  function leaveForGood(): void {
+    forgetKept();
+    leave();
+  }
+
   const signIn = async (key: string | undefined): Promise<void> => enter(key, await identify(key));
 
   function enter(key: string | undefined, me: Me): void {
@@ -74,7 +81,7 @@ export function useStanding(): [Standing | undefined, Door] {
       if (changing.current || (sessionStorage.getItem(STORED_KEY) ?? undefined) !== key) return;
       leave(endOf(me.credential, refusal));
     });
-    setStanding({ session: { client, me } });
+    setStanding({ session: { client, me, kept: new Kept(me.id) } });
   }
 
   async function changeKey(making: Promise<{ key: string }>): Promise<void> {
@@ -99,7 +106,7 @@ export function useStanding(): [Standing | undefined, Door] {
       });
     tabs.onmessage = ({ data }: MessageEvent<Notice>) => {
       const key = sessionStorage.getItem(STORED_KEY);
-      if (data === "left") leave();
+      if (data === "left") leaveForGood();
       else if (data === "wanted" && key) tell({ key });
       else if (data !== "wanted" && !key) resume(data.key);
     };
@@ -115,7 +122,7 @@ export function useStanding(): [Standing | undefined, Door] {
   function signOut(): void {
     if (standing?.session?.me.credential === "token") revokeToken(standing.session.client);
     tell("left");
-    leave();
+    leaveForGood();
   }
 
   return [standing, { signIn, changeKey, signOut }];

@@ -4,9 +4,10 @@ import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { PARKED_STATES, PHASES, RUNNING_STATES } from "../../src/protocol/states.js";
 import type { TaskState } from "../../src/protocol/types.js";
+import type { NameOf } from "../agents/standing.js";
 import { path } from "../api/client.js";
 import { useResource } from "../api/resource.js";
-import type { AgentSummary, Key } from "../api/shapes.js";
+import type { AgentSummary, Key, TaskSummary } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { Dialog } from "../ui/dialog.js";
 import { Field, Select, type Values } from "../ui/form.js";
@@ -143,7 +144,14 @@ function LabelFilter(): VNode {
   );
 }
 
-export function Filters({ agents }: { agents: AgentSummary[] }): VNode {
+interface Props {
+  agents: AgentSummary[];
+  nameOf: NameOf;
+  /** Those in the list. Their owners may be people, who have no key. */
+  tasks: readonly TaskSummary[];
+}
+
+export function Filters({ agents, nameOf, tasks }: Props): VNode {
   const { query, refine } = useRoute();
   const keys = useResource<{ keys: Key[] }>("/keys").data?.keys ?? [];
   const filter = (name: string, label: string, options: (readonly [string, string])[]): VNode => (
@@ -156,6 +164,8 @@ export function Filters({ agents }: { agents: AgentSummary[] }): VNode {
       }
     />
   );
+  const agentIds = new Set([...agents.map(({ id }) => id), ...query.getAll("agent")]);
+  const owners = new Map([...keys, ...tasks.map(({ owner }) => owner)].map(({ id, name }) => [id, name]));
   const skills = agents.find(({ id }) => id === query.get("agent"))?.skills ?? [];
   return (
     <div class="filters">
@@ -172,7 +182,7 @@ export function Filters({ agents }: { agents: AgentSummary[] }): VNode {
       {filter(
         "agent",
         "Agent",
-        agents.map(({ id, name }) => [id, name]),
+        [...agentIds].map((id) => [id, nameOf(id)]),
       )}
       {(skills.length > 1 || query.has("skill")) &&
         filter(
@@ -180,11 +190,7 @@ export function Filters({ agents }: { agents: AgentSummary[] }): VNode {
           "Skill",
           skills.map((id) => [id, id]),
         )}
-      {filter(
-        "owner",
-        "Owner",
-        keys.map(({ id, name }) => [id, name]),
-      )}
+      {filter("owner", "Owner", [...owners])}
       <TimeFilter />
       <LabelFilter />
       {Object.entries({ contextId: "One context", parent: "Children of one task" }).map(

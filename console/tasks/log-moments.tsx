@@ -5,6 +5,8 @@ import { isObject } from "../../src/protocol/json.js";
 import type { StoredError } from "../../src/protocol/log.js";
 import { textOf } from "../../src/protocol/parts.js";
 import { isParked } from "../../src/protocol/states.js";
+import type { NameOf } from "../agents/standing.js";
+import { path } from "../api/client.js";
 import type { ShownPart, TimelineItem } from "../api/shapes.js";
 import { Json } from "../parts/json.js";
 import { Parts } from "../parts/parts.js";
@@ -26,6 +28,17 @@ export interface Shown {
 
 export type Item<Type extends TimelineItem["type"]> = Extract<TimelineItem, { type: Type }>;
 
+/** What the words of an item depend on, beside the item. */
+interface Context {
+  /** Whether the task has. */
+  ended: boolean;
+  /** From `toolInputs`. */
+  inputs: Map<unknown, unknown>;
+  nameOf: NameOf;
+}
+
+/** More characters than one line of a row can show. */
+const NOTE = 400;
 const UNDOS: Record<Item<"undo">["outcome"], [verb: string, tone: Tone | undefined, note?: string]> = {
   undone: ["Undid", undefined],
   failed: ["Could not undo", "bad", "will be tried again"],
@@ -48,6 +61,9 @@ const joined = (...notes: (string | false | undefined)[]): string => notes.filte
 
 const detailOf = (part: ShownPart | undefined): ComponentChildren => part && <Parts parts={[part]} />;
 
+/** As much of it as there is. */
+export const dataIn = (part: ShownPart | undefined): unknown => part?.excerpt ?? part?.data;
+
 function ofError(error: StoredError, note?: string): Pick<Shown, "tone" | "note" | "detail"> {
   return { tone: "bad", note: joined(error.message, note), detail: <ErrorDetail error={error} /> };
 }
@@ -55,17 +71,18 @@ function ofError(error: StoredError, note?: string): Pick<Shown, "tone" | "note"
 /** What a model asked of each tool, by the id of the call. */
 export function toolInputs(items: readonly TimelineItem[]): Map<unknown, unknown> {
   const said = items.flatMap((item) => {
-    const result = item.type === "step" && item.name === "model" ? item.result?.data : undefined;
+    const result = item.type === "step" && item.name === "model" ? dataIn(item.result) : undefined;
     return isObject(result) && Array.isArray(result.content) ? result.content.filter(isObject) : [];
   });
   return new Map(said.map(({ toolCallId, input }) => [toolCallId, input]));
 }
 
-function headingOf(kind: Item<"begin">["kind"], name: string): Pick<Shown, "icon" | "title"> {
+function headingOf(kind: Item<"begin">["kind"], name: string, { nameOf }: Context): Pick<Shown, "icon" | "title"> {
   switch (kind) {
     case "step":
     case "call":
       if (name === "model") return { icon: "model", title: "Model" };
+      if (kind === "call") return { icon: "child", title: `Call to ${nameOf(name.replace(/^call /, ""))}` };
       return { icon: name.startsWith("tool:") ? "tool" : "step", title: name.replace(/^tool:/, "") };
     case "sleep":
       return { icon: "clock", title: "Sleep" };
@@ -74,7 +91,7 @@ function headingOf(kind: Item<"begin">["kind"], name: string): Pick<Shown, "icon
     case "question":
       return { icon: "question", title: `Question ${name}` };
     case "spawn":
-      return { icon: "child", title: `Child at ${name}` };
+      return { icon: "child", title: `Child at ${nameOf(name)}` };
     case "child":
       return { icon: "child", title: CHILD_ACTIONS.get(name) ?? name };
     case "model":
@@ -88,30 +105,42 @@ function headingOf(kind: Item<"begin">["kind"], name: string): Pick<Shown, "icon
   }
 }
 
-function ofStep({ name, durationMs, result, error }: Item<"step">, inputs: Map<unknown, unknown>): Shown {
-  const step = { ...headingOf("step", name), durationMs };
+const linkTo = (child: unknown): ComponentChildren => <a href={path`tasks/${`${child}`}`}>Its task</a>;
+
+function ofStep({ name, durationMs, result, error }: Item<"step">, context: Context): Shown {
+  const data = dataIn(result);
+  const called = name.startsWith("call ") && isObject(data) && "contextId" in data ? data.id : undefined;
+  const step = { ...headingOf(called ? "call" : "step", name, context), durationMs };
   if (error) return { ...step, ...ofError(error) };
-  if (step.icon !== "tool" || !isObject(result?.data)) return { ...step, detail: detailOf(result) };
-  const { id, ok, text } = result.data;
+  if (called) return { ...step, note: linkTo(called) };
+  if (step.icon !== "tool" || !isObject(data) || typeof data.text !== "string")
+    return { ...step, detail: detailOf(result) };
+  const { id, ok, text } = data;
   const facts = {
-    Input: inputs.has(id) && <Json value={inputs.get(id)} />,
-    Output: <pre class="code json">{`${text}`}</pre>,
+    Input: context.inputs.has(id) && <Json value={context.inputs.get(id)} />,
+    Output: <pre class="code json">{text}</pre>,
   };
-  return { ...step, tone: ok === false ? "bad" : undefined, note: `${text}`, detail: <Facts facts={facts} /> };
+  return {
+    ...step,
+    tone: ok === false ? "bad" : undefined,
+    note: text.slice(0, NOTE),
+    detail: <Facts facts={facts} />,
+  };
 }
 
-function ofResult({ kind, name, result, error }: Item<"result">): Shown {
-  const heading = headingOf(kind, name);
+function ofResult({ kind, name, result, error }: Item<"result">, context: Context): Shown {
+  const heading = headingOf(kind, name, context);
   // The loser of a race has not gone wrong.
   if (error?.name === "AbortError") return { ...heading, note: "withdrawn" };
   if (error) return { ...heading, ...ofError(error) };
+  if (kind === "spawn") return { ...heading, note: linkTo(result?.data) };
   // What a read of the history stores means something only to a replay.
   return { ...heading, detail: kind !== "history" && detailOf(result) };
 }
 
-function ofBegin({ kind, name, until }: Item<"begin">, ended: boolean): Shown {
-  const heading = headingOf(kind, name);
-  if (ended) return { ...heading, tone: "plain", note: "not finished when the task ended" };
+function ofBegin({ kind, name, until }: Item<"begin">, context: Context): Shown {
+  const heading = headingOf(kind, name, context);
+  if (context.ended) return { ...heading, tone: "plain", note: "not finished when the task ended" };
   const waiting = until ? `until ${moment(until)}` : "waiting";
   return { ...heading, tone: "busy", note: kind === "step" || kind === "call" ? "under way" : waiting };
 }
@@ -141,8 +170,7 @@ function ofLine({ level, message, fields, server }: Item<"log">): Shown {
   return { icon: "log", tone: LOG_TONES[level], title, note: message, detail };
 }
 
-/** `ended` tells whether the task has, and `inputs` is from `toolInputs`. */
-export function shownOf(item: TimelineItem, ended: boolean, inputs: Map<unknown, unknown>): Shown {
+export function shownOf(item: TimelineItem, context: Context): Shown {
   switch (item.type) {
     case "start":
     case "answer": {
@@ -152,13 +180,13 @@ export function shownOf(item: TimelineItem, ended: boolean, inputs: Map<unknown,
     case "status":
       return ofStatus(item);
     case "begin":
-      return ofBegin(item, ended);
+      return ofBegin(item, context);
     case "step":
-      return ofStep(item, inputs);
+      return ofStep(item, context);
     case "result":
-      return ofResult(item);
+      return ofResult(item, context);
     case "retry": {
-      const title = `${headingOf("step", item.name).title} failed`;
+      const title = `${headingOf("step", item.name, context).title} failed`;
       const delay = duration(Date.parse(item.until) - Date.parse(item.time));
       return { icon: "recovery", title, ...ofError(item.error, `next attempt after ${delay}`), tone: "warn" };
     }

@@ -11,11 +11,12 @@ import { count, plural } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import type { Filter } from "./filters.js";
+import { titleOf } from "./waiting.js";
 
 const REFUSALS_SHOWN = 20;
 const RATE_LIMITED_MS = 1000;
 
-type Match = Pick<TaskSummary, "id" | "preview">;
+type Match = Pick<TaskSummary, "id" | "preview" | "skill">;
 
 interface Counted {
   tasks: Match[];
@@ -53,10 +54,10 @@ async function countMatches(client: Client, filter: Filter, signal: AbortSignal)
   do {
     const route = withQuery("/tasks", { ...filter, pageSize: 200, pageToken });
     const page = await patiently(() => client.get<TaskPage>(route, signal), signal);
-    for (const { id, preview, parent, retriedAs } of page.tasks) {
+    for (const { id, preview, skill, parent, retriedAs } of page.tasks) {
       if (retriedAs) counted.retried += 1;
       else if (parent && !withChildren) counted.called += 1;
-      else counted.tasks.push({ id, preview });
+      else counted.tasks.push({ id, preview, skill });
     }
     pageToken = page.nextPageToken;
   } while (pageToken);
@@ -146,10 +147,10 @@ function Report({ total, done, refused, error, onClose }: Outcome & { onClose():
       {refused.length > 0 && <b>{count(refused.length)} could not be retried:</b>}
       {refused.length > 0 && (
         <ul class="findings" aria-label="Refused">
-          {refused.slice(0, REFUSALS_SHOWN).map(({ id, preview, why }) => (
+          {refused.slice(0, REFUSALS_SHOWN).map(({ id, why, ...task }) => (
             <li key={id}>
               <a class="clip" href={path`tasks/${id}`}>
-                {preview?.trim() || id}
+                {titleOf(task)}
               </a>
               <small>{why}</small>
             </li>

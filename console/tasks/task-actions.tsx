@@ -5,6 +5,7 @@ import { path } from "../api/client.js";
 import type { TaskSummary } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { useSession } from "../shell/session.js";
+import { lastVisit } from "../shell/visits.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 
@@ -17,7 +18,8 @@ export function TaskActions({ task, onChanged }: { task: TaskSummary; onChanged(
   const close = (): void => setAsking(undefined);
 
   const cancel = (): Promise<unknown> => client.send("POST", path`/tasks/${id}/cancel`).finally(onChanged);
-  const remove = (): Promise<void> => client.send("DELETE", path`/tasks/${id}`).then(() => go("tasks"));
+  const remove = (): Promise<void> =>
+    client.send("DELETE", path`/tasks/${id}`).then(() => go(lastVisit("tasks"), true));
   const retry = (): Promise<void> =>
     client.send<{ id: string }>("POST", path`/tasks/${id}/retry`).then((made) => go(path`tasks/${made.id}`));
 

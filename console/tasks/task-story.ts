@@ -1,20 +1,32 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { type Client, path, withQuery } from "../api/client.js";
 import { type Resource, usePolled } from "../api/resource.js";
-import type { Delivery, ModelCall, TaskDetail, TaskPage, TimelineItem, TimelinePage } from "../api/shapes.js";
+import type { TaskDetail, TaskPage, TaskUsage, TimelineItem, TimelinePage, Webhook } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 
 const EVERY_MS = 1000;
-/** How many more items of a long timeline are loaded at each request of the reader. */
-const BATCH = 200;
+/** A task that is over may still be retried or deleted, and its webhooks sent again. */
+const OVER_EVERY_MS = 5000;
+const PAGE_SIZE = 500;
+/** Of a longer log only this many entries are read at first, the newest. Each request of the reader doubles that. */
+const FIRST_ENTRIES = 2000;
+
+/** The items of the entries after number `from`, up to the log's end at `lastSeq`. */
+interface Timeline {
+  items: TimelineItem[];
+  from: number;
+  lastSeq: number;
+  /** How many entries had been asked for. */
+  reach: number;
+}
 
 /** All that is known of one task. */
 export interface Story {
   detail: TaskDetail;
-  timeline: Pick<TimelinePage, "items" | "lastSeq" | "more">;
+  timeline: Timeline;
   children: TaskPage;
-  deliveries: Delivery[];
-  calls: ModelCall[];
+  webhooks: Webhook[];
+  usage: TaskUsage;
 }
 
 /** Gives the items as one page would have: a step's result replaces its start, and a run of chunks is whole. */
@@ -31,70 +43,65 @@ function extend(known: readonly TimelineItem[], added: readonly TimelineItem[]):
   return items;
 }
 
-const standingOf = ({ phase, waitingFor }: Pick<TaskDetail, "phase" | "waitingFor">): string =>
-  JSON.stringify([phase, waitingFor]);
+const standingOf = ({ phase, waitingFor, retriedAs }: TimelinePage | TaskDetail): string =>
+  JSON.stringify([phase, waitingFor, retriedAs]);
 
 async function catchUp(
   client: Client,
   id: string,
   known: Story | undefined,
-  wanted: number,
+  reach: number,
   signal: AbortSignal,
 ): Promise<Story> {
   const get = <Result>(route: string): Promise<Result> => client.get<Result>(route, signal);
-  let timeline = known?.timeline ?? { items: [], lastSeq: 0, more: true };
-  let changed = false;
-  do {
-    // With enough items already, this only asks whether the log goes on.
-    const full = timeline.items.length >= wanted;
-    const query = { after: timeline.lastSeq, pageSize: full ? 1 : Math.min(BATCH, wanted - timeline.items.length) };
-    const page = await get<TimelinePage>(withQuery(path`/tasks/${id}/timeline`, query));
-    // A task may change its phase with nothing added to its log.
-    changed ||= page.items.length > 0 || (!!known && standingOf(page) !== standingOf(known.detail));
-    timeline = full
-      ? { ...timeline, more: page.items.length > 0 }
-      : { ...page, items: extend(timeline.items, page.items) };
-  } while (timeline.more && timeline.items.length < wanted);
+  const pageAfter = (after: number): Promise<TimelinePage> =>
+    get(withQuery(path`/tasks/${id}/timeline`, { after, pageSize: PAGE_SIZE }));
+  const goesOn = known?.timeline.reach === reach;
+  let { items, from, lastSeq } = goesOn ? known.timeline : { items: [], from: 0, lastSeq: 0 };
+  let page = await pageAfter(lastSeq);
+  // The whole output comes with the detail, so it is asked for only when there is something new.
+  const same = goesOn && page.lastSeq === lastSeq && standingOf(page) === standingOf(known.detail);
+  const detail = same && lastSeq <= known.detail.seq ? known.detail : await get<TaskDetail>(path`/tasks/${id}`);
+  if (page.more && detail.seq - page.lastSeq > reach) {
+    [items, from] = [[], detail.seq - reach];
+    page = await pageAfter(from);
+  }
+  items = extend(items, page.items);
+  while (page.more && page.lastSeq < detail.seq) {
+    page = await pageAfter(page.lastSeq);
+    items = extend(items, page.items);
+  }
 
-  const [detail, children, { deliveries }, { calls }] = await Promise.all([
-    // The whole output comes with this one, so it is asked for only when there is something new.
-    known && !changed ? known.detail : get<TaskDetail>(path`/tasks/${id}`),
+  const [children, { webhooks }, usage] = await Promise.all([
     get<TaskPage>(withQuery("/tasks", { parent: id })),
-    get<{ deliveries: Delivery[] }>(withQuery("/deliveries", { taskId: id, pageSize: 200 })),
-    get<{ calls: ModelCall[] }>(withQuery("/usage/calls", { taskId: id })),
+    get<{ webhooks: Webhook[] }>(withQuery("/webhooks", { taskId: id })),
+    get<TaskUsage>(withQuery("/usage/calls", { taskId: id })),
   ]);
-  return { detail, timeline, children, deliveries, calls };
+  return { detail, timeline: { items, from, lastSeq: page.lastSeq, reach }, children, webhooks, usage };
 }
 
-function isOver({ detail, timeline, deliveries, children }: Story): boolean {
-  // A step that was running at the end may yet finish, and is then undone.
-  const undos = new Map(timeline.items.flatMap((item) => (item.type === "undo" ? [[item.name, item.outcome]] : [])));
+function isOver({ detail, timeline, webhooks, children }: Story): boolean {
   return (
     [detail, ...children.tasks].every(({ phase }) => phase === "ended") &&
     detail.waitingFor.length === 0 &&
-    ![...undos.values()].includes("unknown") &&
-    (timeline.more || timeline.lastSeq >= detail.seq) &&
-    deliveries.every(({ state }) => state !== "pending")
+    timeline.lastSeq >= detail.seq &&
+    webhooks.every(({ pending }) => pending === 0)
   );
 }
 
-/** Follows a task until nothing more can happen to it. */
-export function useStory(id: string): Resource<Story> & { showMore(): void } {
+/** Follows a task, and less closely once it is over. */
+export function useStory(id: string): Resource<Story> & { loadEarlier(): void } {
   const { client } = useSession();
-  const [wanted, setWanted] = useState(BATCH);
-  const [following, setFollowing] = useState(true);
+  const [reach, setReach] = useState(FIRST_ENTRIES);
   const known = useRef<Story | undefined>(undefined);
-  const story = usePolled(
-    id,
-    (signal) => catchUp(client, id, known.current, wanted, signal),
-    following ? EVERY_MS : undefined,
-  );
+  const everyMs = known.current && isOver(known.current) ? OVER_EVERY_MS : EVERY_MS;
+  const story = usePolled(id, (signal) => catchUp(client, id, known.current, reach, signal), everyMs, client.events);
   known.current = story.data;
-  useEffect(() => story.data && setFollowing(!isOver(story.data)), [story.data]);
   return {
     ...story,
-    showMore() {
-      setWanted(wanted + BATCH);
+    loadEarlier() {
+      const { from = 0, lastSeq = 0 } = story.data?.timeline ?? {};
+      setReach(Math.max(reach, lastSeq - from) * 2);
       story.reload();
     },
   };

@@ -1,29 +1,31 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { hasEnded, isParked } from "../../src/protocol/states.js";
+import { hasEnded } from "../../src/protocol/states.js";
 import type { Artifact, Message, TaskState } from "../../src/protocol/types.js";
+import { type NameOf, publicIdOf, useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
-import { useAction, useResource } from "../api/resource.js";
-import type { AgentSummary, TaskDetail } from "../api/shapes.js";
+import { useAction } from "../api/resource.js";
+import type { TaskDetail, TaskUsage } from "../api/shapes.js";
 import { saveFile } from "../parts/file.js";
 import { Json } from "../parts/json.js";
 import { joinChunks, Parts, repeats } from "../parts/parts.js";
 import { useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
 import { Segments } from "../ui/form.js";
-import { bytes, count, dollars, duration, moment, plural, sentenceCase } from "../ui/format.js";
+import { bytes, duration, exactDollars, moment, plural, sentenceCase, spent, tokens } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Loaded, Problem, STATE_TONES, StateBadge } from "../ui/notices.js";
 import { Card, Facts, Page } from "../ui/page.js";
 import { Labels } from "./labels.js";
-import { Question } from "./question.js";
+import { TaskQuestions } from "./question.js";
 import { Resume } from "./resume.js";
 import { TaskActions } from "./task-actions.js";
 import { type Story, useStory } from "./task-story.js";
 import { ageOf } from "./tasks-view.js";
 import { Thrown } from "./thrown.js";
 import { Timeline } from "./timeline.js";
-import { Waiting } from "./waiting.js";
+import { titleOf, Waiting } from "./waiting.js";
+import { TaskWebhooks } from "./webhooks.js";
 
 const MOST_ARTIFACTS = 50;
 const FORMS = [
@@ -54,7 +56,7 @@ function ArtifactCard({ artifact: { name, description, parts } }: { artifact: Ar
       aside={hasText && <Segments label="Form" value={form} options={FORMS} onChange={setForm} />}
     >
       {description && <p class="muted">{description}</p>}
-      <Parts parts={joinChunks(parts)} verbatim={form === "source"} />
+      <Parts parts={joinChunks(parts)} verbatim={form === "source"} inJson />
     </Card>
   );
 }
@@ -65,7 +67,11 @@ function Ending({ detail, message }: { detail: TaskDetail; message: Message }): 
   return (
     <section class={`callout ${tone}`} aria-label={title}>
       <h2>{title}</h2>
-      {detail.cause ? <Thrown cause={detail.cause} /> : <Parts parts={message.parts} verbatim={tone !== "good"} />}
+      {detail.cause ? (
+        <Thrown cause={detail.cause} />
+      ) : (
+        <Parts parts={message.parts} verbatim={tone !== "good"} inJson />
+      )}
     </section>
   );
 }
@@ -88,22 +94,41 @@ function Retries({ retryOf, retriedAs }: Pick<TaskDetail, "retryOf" | "retriedAs
   );
 }
 
-function Details({ story: { detail, calls } }: { story: Story }): VNode {
+function Cost({ own, descendants, total }: TaskUsage): VNode {
+  const notes = [
+    descendants.requests > 0 && `This task: ${spent(own, exactDollars)}`,
+    descendants.requests > 0 && `Child tasks: ${spent(descendants, exactDollars)}`,
+    total.unpriced > 0 && `No price is known for ${plural(total.unpriced, "call")}`,
+    total.estimated > 0 && `Tokens are estimated for ${plural(total.estimated, "call")}`,
+    total.assumed > 0 && `The price is assumed for ${plural(total.assumed, "call")}`,
+  ];
+  return (
+    <p class="noted">
+      {spent(total, exactDollars)}
+      {notes.map((note) => note && <small key={note}>{note}</small>)}
+    </p>
+  );
+}
+
+function Tokens({ descendants, total }: TaskUsage): VNode {
+  return (
+    <p class="noted">
+      {tokens(total)}
+      {descendants.requests > 0 && <small>With those of child tasks</small>}
+    </p>
+  );
+}
+
+function Details({ story: { detail, usage }, nameOf }: { story: Story; nameOf: NameOf }): VNode {
   const { id, agent, skill, owner, contextId, parent, origin, crashes, outputBytes, createdAt, task } = detail;
   const { phase, endedBy, labels } = detail;
-  // A module tool's task is listed under its agent's id and /tools.
-  const [agentId = agent] = agent.split("/");
-  const name = useResource<AgentSummary>(path`/agents/${agentId}`).data?.name ?? agent;
-  const sum = (of: "cost" | "inputTokens" | "outputTokens"): number =>
-    calls.reduce((total, call) => total + (call[of] ?? 0), 0);
-  const unpriced = calls.filter(({ cost, outcome }) => cost === null && outcome === "ok").length;
   const trace = origin.traceparent?.split("-")[1];
   return (
     <div class="stack">
       <Card title="Details">
         <Facts
           facts={{
-            Agent: <a href={path`agents/${agentId}`}>{name}</a>,
+            Agent: <a href={path`agents/${publicIdOf(agent)}`}>{nameOf(agent)}</a>,
             Skill: <a href={withQuery("tasks", { agent, skill })}>{skill}</a>,
             Owner: <a href={withQuery("tasks", { owner: owner.id })}>{owner.name}</a>,
             Phase: sentenceCase(phase),
@@ -112,9 +137,8 @@ function Details({ story: { detail, calls } }: { story: Story }): VNode {
             Account: origin.account,
             Started: moment(createdAt),
             Duration: duration(ageOf(detail)),
-            Cost:
-              calls.length > 0 && dollars(sum("cost")) + (unpriced ? ` and ${plural(unpriced, "unpriced call")}` : ""),
-            Tokens: calls.length > 0 && `${count(sum("inputTokens"))} in, ${count(sum("outputTokens"))} out`,
+            Cost: usage.total.requests > 0 && <Cost {...usage} />,
+            Tokens: usage.total.requests > 0 && <Tokens {...usage} />,
             Output: outputBytes > 0 && bytes(outputBytes),
             Crashes: crashes,
             Dialect: origin.dialect,
@@ -141,13 +165,8 @@ export function TaskView({ id }: { id: string }): VNode {
   const { client } = useSession();
   const story = useStory(id);
   const download = useAction();
-  const [refusal, setRefusal] = useState<Error>();
+  const { nameOf } = useAgents();
   const detail = story.data?.detail;
-
-  function questionOver(error?: Error): void {
-    setRefusal(error);
-    story.reload();
-  }
 
   async function save(): Promise<void> {
     const response = await client.fetch(path`/api/v1/tasks/${id}?whole=true`, { method: "GET" });
@@ -164,13 +183,12 @@ export function TaskView({ id }: { id: string }): VNode {
   );
   return (
     <Page
-      title={detail?.preview?.trim() || "Task"}
+      title={detail ? titleOf(detail) : "Task"}
       up={{ address: "tasks", label: "Tasks" }}
       badge={detail && <StateBadge state={detail.state} phase={detail.phase} />}
       actions={actions}
     >
       <Problem error={download.error} />
-      <Problem error={refusal} />
       <Loaded of={story}>
         {(data) => {
           const { status, artifacts = [], history } = data.detail.task;
@@ -183,23 +201,22 @@ export function TaskView({ id }: { id: string }): VNode {
             <div class="with-aside">
               <div class="stack">
                 <Retries {...data.detail} />
-                {isParked(status.state) && (
-                  <Question key={status.message?.messageId} detail={data.detail} onOver={questionOver} />
-                )}
+                <TaskQuestions detail={data.detail} />
                 {hasEnded(status.state) && status.message && !echoed && (
                   <Ending detail={data.detail} message={status.message} />
                 )}
                 {waitingFor.length > 0 && (
-                  <Waiting waits={waitingFor}>
+                  <Waiting waits={waitingFor} nameOf={nameOf}>
                     {waitingFor.some(({ reason }) => reason) && <Resume id={id} onChanged={story.reload} />}
                   </Waiting>
                 )}
                 {!said && (
                   <Card title="Request">
-                    <Parts parts={request} verbatim />
+                    <Parts parts={request} verbatim inJson />
                   </Card>
                 )}
-                <Timeline story={data} reload={story.reload} showMore={story.showMore} />
+                <Timeline story={data} nameOf={nameOf} loadEarlier={story.loadEarlier} />
+                <TaskWebhooks webhooks={data.webhooks} />
                 {artifacts.slice(0, MOST_ARTIFACTS).map((artifact) => (
                   <ArtifactCard key={artifact.artifactId} artifact={artifact} />
                 ))}
@@ -207,7 +224,7 @@ export function TaskView({ id }: { id: string }): VNode {
                   <small>The task's JSON has {plural(artifacts.length - MOST_ARTIFACTS, "more artifact")}.</small>
                 )}
               </div>
-              <Details story={data} />
+              <Details story={data} nameOf={nameOf} />
             </div>
           );
         }}

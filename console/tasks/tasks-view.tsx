@@ -2,9 +2,10 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { hasEnded, hasStopped } from "../../src/protocol/states.js";
 import type { TaskState } from "../../src/protocol/types.js";
+import { type NameOf, useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { ONCE, useResource } from "../api/resource.js";
-import type { AgentSummary, TaskPage, TaskSummary } from "../api/shapes.js";
+import type { TaskPage, TaskSummary } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
 import { ago, duration, plural } from "../ui/format.js";
 import { Ago, Empty, Loaded, StateBadge } from "../ui/notices.js";
@@ -13,7 +14,7 @@ import { type Column, Pager, Table } from "../ui/table.js";
 import { Filters, filterOf, GoToTask } from "./filters.js";
 import { Labels } from "./labels.js";
 import { RetryMatching } from "./retry-matching.js";
-import { standingOf } from "./waiting.js";
+import { standingOf, titleOf } from "./waiting.js";
 
 const EVERY_MS = 2000;
 const LABELS_SHOWN = 4;
@@ -23,20 +24,25 @@ export function ageOf({ state, createdAt, updatedAt }: TaskSummary): number {
   return (hasEnded(state) ? Date.parse(updatedAt) : Date.now()) - Date.parse(createdAt);
 }
 
-function TaskCell({ task, agents }: { task: TaskSummary; agents: AgentSummary[] }): VNode {
-  const { id, preview, agent, skill, parent, updatedAt, labels } = task;
+interface CellProps {
+  task: TaskSummary;
+  nameOf: NameOf;
+}
+
+function TaskCell({ task, nameOf }: CellProps): VNode {
+  const { id, agent, skill, parent, updatedAt, labels } = task;
   const { query } = useRoute();
-  const standing = standingOf(task);
+  const standing = standingOf(task, nameOf);
   return (
     <>
       <a class="row-link" href={path`tasks/${id}`}>
-        {preview?.trim() || id}
+        {titleOf(task)}
       </a>
       {standing && <small class="standing narrow">{standing}</small>}
       <div class="about">
         <small class="clip">
           <span class="narrow">{ago(updatedAt)} · </span>
-          {agents.find((known) => known.id === agent)?.name ?? agent} · {skill}
+          {nameOf(agent)} · {skill}
           {parent && " · child task"}
           {task.retryOf && " · retry"}
         </small>
@@ -46,8 +52,8 @@ function TaskCell({ task, agents }: { task: TaskSummary; agents: AgentSummary[] 
   );
 }
 
-function StateCell({ task }: { task: TaskSummary }): VNode {
-  const standing = standingOf(task);
+function StateCell({ task, nameOf }: CellProps): VNode {
+  const standing = standingOf(task, nameOf);
   return (
     <>
       <StateBadge state={task.state} phase={task.phase} />
@@ -56,15 +62,17 @@ function StateCell({ task }: { task: TaskSummary }): VNode {
   );
 }
 
-function columnsOf(agents: AgentSummary[]): Column<TaskSummary>[] {
+function columnsOf(nameOf: NameOf): Column<TaskSummary>[] {
   return [
-    { title: "Task", class: "grow", cell: (task) => <TaskCell task={task} agents={agents} /> },
-    { title: "State", cell: (task) => <StateCell task={task} /> },
+    { title: "Task", class: "grow", cell: (task) => <TaskCell task={task} nameOf={nameOf} /> },
+    { title: "State", cell: (task) => <StateCell task={task} nameOf={nameOf} /> },
     { title: "Owner", class: "wide", cell: ({ owner }) => <span class="clip short">{owner.name}</span> },
     { title: "Duration", class: "number wide", cell: (task) => duration(ageOf(task)) },
     { title: "Updated", class: "number wide muted", cell: ({ updatedAt }) => <Ago time={updatedAt} /> },
   ];
 }
+
+const countOf = (tasks: number): string | undefined => (tasks > 0 ? plural(tasks, "task") : undefined);
 
 function NoTasks({ filtered, more }: { filtered: boolean; more: boolean }): VNode {
   if (more) return <Empty title="None among these tasks">Older ones may match. Go on to the next page.</Empty>;
@@ -86,7 +94,7 @@ export function TasksView(): VNode {
   const pageToken = query.get("pageToken");
   const route = withQuery("/tasks", { ...filter, pageToken });
   const page = useResource<TaskPage>(route, live && !pageToken ? EVERY_MS : ONCE);
-  const agents = useResource<{ agents: AgentSummary[] }>("/agents").data?.agents ?? [];
+  const { data: { agents = [] } = {}, nameOf } = useAgents();
   const states = (filter.state ?? []) as TaskState[];
   const mayRetry = states.length > 0 && states.every(hasStopped);
   const actions = (
@@ -108,16 +116,16 @@ export function TasksView(): VNode {
   );
   return (
     <Page title="Tasks" actions={actions}>
-      <Filters agents={agents} />
+      <Filters agents={agents} nameOf={nameOf} tasks={page.data?.tasks ?? []} />
       <Loaded of={page}>
         {({ tasks, totalSize, nextPageToken }) => (
           <div class="card">
             {tasks.length === 0 ? (
               <NoTasks filtered={query.size > 0} more={nextPageToken !== ""} />
             ) : (
-              <Table rows={tasks} keyOf={({ id }) => id} columns={columnsOf(agents)} />
+              <Table rows={tasks} keyOf={({ id }) => id} columns={columnsOf(nameOf)} />
             )}
-            <Pager next={nextPageToken}>{totalSize ? plural(totalSize, "task") : undefined}</Pager>
+            <Pager next={nextPageToken}>{countOf(totalSize ?? (pageToken || nextPageToken ? 0 : tasks.length))}</Pager>
           </div>
         )}
       </Loaded>

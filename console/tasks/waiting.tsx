@@ -1,4 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
+import type { NameOf } from "../agents/standing.js";
 import { path } from "../api/client.js";
 import type { TaskSummary } from "../api/shapes.js";
 import { duration, moment } from "../ui/format.js";
@@ -7,7 +8,7 @@ type Wait = TaskSummary["waitingFor"][number];
 
 const quoted = (name: string | undefined): string => (name ? ` “${name}”` : "");
 
-function whatOf({ type, name, taskId, reason, from }: Wait): ComponentChildren {
+function whatOf({ type, name, taskId, reason, from }: Wait, nameOf: NameOf): ComponentChildren {
   switch (type) {
     case "question":
       return `An answer to the question${quoted(name)}${from ? `, from someone with the role${from.map(quoted).join(" or")}` : ""}`;
@@ -16,7 +17,7 @@ function whatOf({ type, name, taskId, reason, from }: Wait): ComponentChildren {
     case "callback":
       return `The callback${quoted(name)}`;
     case "child":
-      return <a href={path`tasks/${taskId ?? ""}`}>A child task at{quoted(name)}</a>;
+      return <a href={path`tasks/${taskId ?? ""}`}>A child task at{quoted(name && nameOf(name))}</a>;
     case "retry":
       return `The next attempt of the step${quoted(name)}`;
     case "limit":
@@ -30,14 +31,14 @@ function whatOf({ type, name, taskId, reason, from }: Wait): ComponentChildren {
   }
 }
 
-function briefly({ type, name, until, reason }: Wait): string {
+function briefly({ type, name, until, reason }: Wait, nameOf: NameOf): string {
   const left = until ? Date.parse(until) - Date.now() : 0;
   const inTime = left >= 1000 ? ` in ${duration(left)}` : "";
   return {
     question: `Waiting for an answer${name ? ` to${quoted(name)}` : ""}`,
     sleep: `Waiting to wake${inTime}`,
     callback: `Waiting for the callback${quoted(name)}`,
-    child: `Waiting for a child at${quoted(name)}`,
+    child: `Waiting for a child at${quoted(name && nameOf(name))}`,
     retry: `Waiting to try${quoted(name)} again${inTime}`,
     limit: `Waiting for a turn at${quoted(name)}`,
     slot: "Waiting for a free slot",
@@ -46,12 +47,18 @@ function briefly({ type, name, until, reason }: Wait): string {
   }[type];
 }
 
+export const titleOf = ({ preview, skill }: Pick<TaskSummary, "preview" | "skill">): string =>
+  preview?.trim() || `A task of ${skill}`;
+
 /** A task's phase and what it waits for, in the few words of a list. Nothing, if it is over. */
-export function standingOf({ phase, retriedAs, waitingFor: [first, ...others] }: TaskSummary): string | undefined {
+export function standingOf(
+  { phase, retriedAs, waitingFor: [first, ...others] }: TaskSummary,
+  nameOf: NameOf,
+): string | undefined {
   if (retriedAs) return "Retried";
   if (phase === "running") return "Running";
   if (phase === "ready") return "Ready, and waiting for a slot";
-  return first && `${briefly(first)}${others.length > 0 ? `, and ${others.length} more` : ""}`;
+  return first && `${briefly(first, nameOf)}${others.length > 0 ? `, and ${others.length} more` : ""}`;
 }
 
 function Until({ type, until }: { type: Wait["type"]; until: string }): VNode {
@@ -64,8 +71,14 @@ function Until({ type, until }: { type: Wait["type"]; until: string }): VNode {
   );
 }
 
+interface WaitingProps {
+  waits: readonly Wait[];
+  nameOf: NameOf;
+  children?: ComponentChildren;
+}
+
 /** What a task waits for, and until when. */
-export function Waiting({ waits, children }: { waits: readonly Wait[]; children?: ComponentChildren }): VNode {
+export function Waiting({ waits, nameOf, children }: WaitingProps): VNode {
   const reason = waits.find((wait) => wait.reason)?.reason;
   return (
     <section class={`callout ${reason ? "warn" : "plain"}`} aria-label="Waiting for">
@@ -73,7 +86,7 @@ export function Waiting({ waits, children }: { waits: readonly Wait[]; children?
       <ul class="waits">
         {waits.map((wait, index) => (
           <li key={index}>
-            {whatOf(wait)}
+            {whatOf(wait, nameOf)}
             {wait.until && <Until type={wait.type} until={wait.until} />}
           </li>
         ))}

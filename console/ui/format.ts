@@ -1,5 +1,7 @@
 // The console's words are English, so its numbers are too. Clock times follow the browser.
 
+import type { Spending } from "../api/shapes.js";
+
 const NONE = "–";
 
 export const count = (value: number): string => value.toLocaleString("en");
@@ -14,11 +16,33 @@ export function percent(share: number | null): string {
   return share.toLocaleString("en", { style: "percent", minimumFractionDigits: share % 1 === 0 ? 0 : 1 });
 }
 
+const USD = { style: "currency", currency: "USD" } as const;
+
 /** One model call may cost a thousandth of a cent, which must not read as nothing. */
-export function dollars(value: number | null): string {
-  if (value === null) return "unpriced";
-  const digits = value > 0 && value < 0.01 ? { maximumSignificantDigits: 2 } : {};
-  return value.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+export function dollars(value: number): string {
+  const tiny = value > 0 && value < 0.001;
+  const digits = tiny ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: value < 1 ? 4 : 2 };
+  return value.toLocaleString("en", { ...USD, ...digits });
+}
+
+/** To the billionth that is stored, for figures that stand beside their sum. */
+export const exactDollars = (value: number): string => value.toLocaleString("en", { ...USD, maximumFractionDigits: 9 });
+
+/** What model calls have cost, with as much doubt as there is. */
+export function spent(
+  { cost, unpriced, estimated, assumed }: Pick<Spending, "cost" | "unpriced" | "estimated" | "assumed">,
+  format: (value: number) => string = dollars,
+  [about, orMore] = ["about ", " or more"],
+): string {
+  if (cost === 0) return unpriced > 0 ? "Unknown" : format(0);
+  return `${estimated + assumed > 0 ? about : ""}${format(cost)}${unpriced > 0 ? orMore : ""}`;
+}
+
+/** For a heading or a column, where words have no room. */
+export const spentBriefly = (sum: Spending): string => spent(sum, dollars, ["≈ ", "+"]);
+
+export function tokens(sum: Pick<Spending, "inputTokens" | "outputTokens" | "estimated">): string {
+  return `${sum.estimated > 0 ? "about " : ""}${count(sum.inputTokens)} in, ${count(sum.outputTokens)} out`;
 }
 
 /** A decimal string, never taken through a float. */

@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
+import { lastVisit } from "../shell/visits.js";
 
 interface PageProps {
   title: string;
@@ -20,7 +21,9 @@ export function Page({ title, up, badge, lead, actions, children }: PageProps): 
       <header class="page-head">
         {up && (
           <div class="up">
-            <a href={up.address}>{up.label}</a>
+            <a href={lastVisit(up.address)} rel="up">
+              {up.label}
+            </a>
           </div>
         )}
         <div class="page-title row">

@@ -38,6 +38,9 @@ test("a manager with a key answers in words and in a form, and is told of an ans
   await button("Send answer", region("clerk · pay")).click();
   await textOf(alert).toContain("That question has closed");
   await textOf(page.getByRole("main")).toContain("Nothing waits for you");
+  expect(await field("What you typed").inputValue()).toBe("late");
+  await button("Dismiss").click();
+  await region("clerk · pay").waitFor({ state: "detached" });
 });
 
 test("a manager signs in through the company's issuer, and approves", async () => {

@@ -61,31 +61,33 @@ test("the next message answers a question, and a task is canceled whether it run
   await say("Refund 1043");
   await button("Answer").waitFor();
   await button("Cancel task").click();
-  await textsOf(states).toEqual(["Input required", "Completed", "Canceled"]);
+  await textsOf(states).toEqual(["Answered", "Completed", "Canceled"]);
   await field("Skill").selectOption("stocktake");
   await say("Count");
   await textOf(region("Conversation")).toContain("Counting.");
   await button("Cancel task").click();
-  await textsOf(states).toEqual(["Input required", "Completed", "Canceled", "Canceled"]);
+  await textsOf(states).toEqual(["Answered", "Completed", "Canceled", "Canceled"]);
   expect((await shop.json("GET", "/tasks?state=TASK_STATE_CANCELED")).totalSize).toBe(2);
 });
 
 test("a question that was answered from elsewhere does not hold up the chat", async () => {
   const shop = await startShop();
   const { page, field, button, alert } = await open(shop.url, "/console/playground?skill=refund");
-  for (const verb of ["Cancel task", "Answer"]) {
+  for (const verb of ["Go on", "Answer"]) {
     await field("Message").fill("Refund 1042");
     await button("Send").and(page.locator("[aria-busy=false]")).click();
     await button("Answer").and(page.locator("[aria-busy=false]")).waitFor();
     await textsOf(alert).toEqual([]);
     const [{ id }] = (await shop.json("GET", "/tasks")).tasks;
     await shop.send("yes", { taskId: id });
+    await textOf(page.locator(".received").last()).toMatch(/^Refunded.\s+Completed/);
 
     await field("Message").fill("no");
     await button(verb).click();
-    await textOf(page.locator(".received").last()).toMatch(/^Refunded.\s+Completed/);
-    await alert.waitFor();
+    await button("Send").waitFor();
   }
+  await alert.waitFor();
+  expect((await shop.json("GET", "/tasks")).totalSize).toBe(2);
 });
 
 test("what is typed while a message is on its way is kept", async () => {

@@ -125,7 +125,7 @@ test("a question is answered from the task's page, and a running task is cancele
   expect((await shop.get(counting.id)).status.state).toBe("TASK_STATE_CANCELED");
 });
 
-test("a failed task says why, and a failed webhook is sent again", async () => {
+test("a failed task says why, and what its webhook was given up on is sent again", async () => {
   const shop = await startShop();
   shop.endpoint.status = 500;
   const configuration = { taskPushNotificationConfig: { url: `${shop.endpoint.url}/hook` } };
@@ -134,15 +134,14 @@ test("a failed task says why, and a failed webhook is sent again", async () => {
     parts: [{ data: { item: "teapot", count: 400 } }],
     configuration,
   });
-  const { page, region, button } = await open(shop.url, `/console/tasks/${task.id}`);
-  const webhooks = page.locator(".timeline .words b", { hasText: "Webhook" });
+  const { region, button } = await open(shop.url, `/console/tasks/${task.id}`);
   await textOf(region("Why it failed")).toContain("The supplier has only 100 left.");
-  await textsOf(webhooks).toEqual(["Webhook failed", "Webhook failed", "Webhook failed"]);
+  await textOf(region("Webhooks")).toMatch(/Given up.*HTTP 500.*0 of 3 events/s);
 
   shop.endpoint.status = 200;
-  await button("Send again").last().click();
-  await textsOf(webhooks).toEqual(["Webhook failed", "Webhook failed", "Webhook delivered"]);
-  expect(shop.endpoint.received).toBe(4);
+  await button("Send 3 now").click();
+  await textOf(region("Webhooks")).toContain("3 of 3 events delivered");
+  expect(shop.endpoint.received).toBe(6);
 });
 
 test("a task whose skill threw shows each error of the chain once and in full, and the stack on request", async () => {
@@ -159,7 +158,7 @@ test("a task whose skill threw shows each error of the chain once and in full, a
   await textOf(stack).toContain("tasks.test.ts");
 });
 
-test("a long timeline is loaded as far as the reader asks, and a run of chunks grows in its one row", async () => {
+test("a run of chunks grows in its one row", async () => {
   let goOn: () => void;
   const held = new Promise<void>((resolve) => {
     goOn = resolve;
@@ -170,19 +169,14 @@ test("a long timeline is loaded as far as the reader asks, and a run of chunks g
         await ctx.write("one ");
         await held;
         await ctx.write("two");
-        for (let step = 1; step <= 250; step++) await ctx.step(`step ${step}`, () => step);
       },
     },
   });
   const task = await errand.send("Go", { skill: "long", ...AT_ONCE });
-  const { page, button, head } = await open(errand.url, `/console/tasks/${task.id}`);
+  const { page, head } = await open(errand.url, `/console/tasks/${task.id}`);
   const written = page.locator(".timeline .words", { hasText: "Wrote" });
   await textsOf(written).toEqual(["Wrote reply one"]);
   goOn();
   await textOf(head).toContain("Completed");
   await textsOf(written).toEqual(["Wrote reply 2 chunks · one two"]);
-  await expect.poll(() => page.locator(".timeline > li").count()).toBe(200);
-  await button("Show more").click();
-  await textOf(page.locator(".timeline > li").last()).toContain("Completed");
-  expect(await page.locator(".timeline > li", { hasText: /^step/ }).count()).toBe(250);
 });
