@@ -36,6 +36,8 @@ export interface ContextBranch {
 export interface Reviewed {
   pullRequest?: number | undefined;
   branch?: string | undefined;
+  /** The commit that the branch was compared with. */
+  base: string;
 }
 
 interface Session {

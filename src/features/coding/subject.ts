@@ -123,9 +123,9 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
   const patch = await patchOf(task, ctx);
   const against = (namedBase ?? branch ?? patch) === undefined && mentions.branches.length > 0 && mentions.against;
   const base = (against && (await source.findBranch(against))) || (await source.require(namedBase));
-  const since = async (commit: string, name?: string): Promise<Subject> => ({
+  const since = async (commit: string, name?: string, from: string = base): Promise<Subject> => ({
     commit,
-    base: (await repository.mergeBase(base, commit)) ?? base,
+    base: (await repository.mergeBase(from, commit)) ?? from,
     branch: name,
   });
   if (patch !== undefined) {
@@ -146,7 +146,10 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
   if (own) return namedBase === undefined ? { commit: own.commit, base: own.base } : since(own.commit);
   if (reviewed?.pullRequest)
     return (await source.pullRequest({ number: reviewed.pullRequest, sure: true }, base)) as Subject;
-  if (reviewed?.branch) return since(await source.require(reviewed.branch), reviewed.branch);
+  if (reviewed?.branch) {
+    const from = await source.require(namedBase ?? reviewed.base);
+    return since(await source.require(reviewed.branch), reviewed.branch, from);
+  }
   const head = await source.require(undefined);
   if (repository.layout.bare || workspace.base) return since(head);
   return since(
@@ -184,7 +187,7 @@ export async function findSubject(assignment: Assignment): Promise<Subject> {
   const subject = await forgeStep(assignment, "fetch", { patience: "a minute" }, async (signal) =>
     find(await remoteSource(assignment, signal, number)),
   );
-  const named: Reviewed = { pullRequest: subject.pullRequest?.number, branch: subject.branch };
+  const named: Reviewed = { pullRequest: subject.pullRequest?.number, branch: subject.branch, base: subject.base };
   if (named.pullRequest ?? named.branch) await ctx.step(REVIEWED_STEP, () => named);
   return subject;
 }

@@ -17,7 +17,7 @@ import {
 import { READ_TOKEN, startGitHub, TOKEN } from "../../support/github.js";
 import { startPostgres } from "../../support/postgres.js";
 import { serveErrand } from "../../support/process.js";
-import { AT_ONCE, folder } from "../../support/server.js";
+import { AT_ONCE, folder, startErrand } from "../../support/server.js";
 
 const VERIFY = "code-verification";
 const task = (id: string) => ({ id, title: `Write ${id}`, scope: id, done: ["It exists"] });
@@ -30,6 +30,8 @@ const SCRIPT = [
   { when: GATE, do: [opinion("BLOCKED", null)] },
   { when: "## Request\nCrash", do: [{ write: { half: "" } }, { exit: 1 }] },
   { when: "## Request\nLook", do: [{ say: "Fine." }] },
+  { when: "The answer: Postgres", do: [{ say: "Done." }] },
+  { when: "## Request\nAsk", do: [{ write: { half: "x" } }, { question: "Which database?" }, { say: "Waiting." }] },
   writes("a"),
   writes("b"),
   writes("slow", { ask: { kind: "execute", title: "wait" } }),
@@ -88,6 +90,7 @@ describe("a workspace on GitHub", () => {
     expect(github.pulls[0].body).toMatch(/Wrote a.*A person's note.*Wrote b/s);
     expect(resultOf(other)).toMatchObject({ base: head, files: ["b"], pullRequest: { number: 2 } });
     expect([github.tip("trunk"), cloneBranches()]).toEqual([head, ""]);
+    expect(await agent.server.host.db.all("SELECT id FROM unpushed_commits")).toEqual([]);
   });
 
   it("loses nothing that people do to the branch while the agent works, and never forces", async () => {
@@ -139,6 +142,22 @@ describe("a workspace on GitHub", () => {
     expect(stateOf(await agent.send("Write a"))).toBe("COMPLETED");
     expect([github.faults.length, github.pulls.length, agent.prompts().length]).toEqual([0, 1, 1]);
     expect(github.calls.filter((call) => /POST.*(pulls|receive-pack)/.test(call))).toHaveLength(2);
+  });
+
+  it("keeps the work from before a question, and that of a task canceled during an outage", async () => {
+    const db = join(folder(), "errand.db");
+    const { github, agent } = await start({ server: { db } });
+    const { id, contextId } = await agent.send("Ask");
+    await agent.server.close();
+    rmSync(agent.config.cloneDir, { recursive: true });
+    const server = await startErrand({ db, agents: { coder: agent.config }, env: { PATH: process.env.PATH } });
+    github.faults.push(...Array(20).fill({ on: /receive-pack/, reply: [503, "Unavailable"] }));
+    await coder(server).send("Postgres", { taskId: id, ...AT_ONCE });
+    await expect.poll(() => github.faults.length, { timeout: 60_000 }).toBeLessThan(20);
+    await coder(server).call("CancelTask", { id });
+    github.faults.length = 0;
+    expect(resultOf(await coder(server).send("Write a", { contextId })).files).toEqual(["a", "half"]);
+    expect(github.pulls).toMatchObject([{ head: { ref: `errand/${id}` } }]);
   });
 
   it("keeps the work of a token without rights for a retry, and runs no hook of the server's user", async () => {
@@ -199,6 +218,11 @@ describe("a workspace on GitHub", () => {
     expect(wordsOf(await review("Review the pull request for security vulnerabilities"))).toMatch(
       /^BLOCKED: There is no change/,
     );
+    const { contextId } = await review(`Review ${made.branch} against develop`);
+    expect(resultOf(await review("And for speed?", { contextId }))).toMatchObject({
+      commit: made.commit,
+      base: develop,
+    });
     for (const [text, refusal] of [
       ["Review https://github.com/acme/shop/pull/1", "is not in"],
       ["Review acme/other#1", "is not in"],
@@ -206,7 +230,7 @@ describe("a workspace on GitHub", () => {
       ["Review branch no/such", 'no branch "no/such"'],
     ])
       expect(wordsOf(await review(text))).toContain(refusal);
-    expect(agent.prompts()).toHaveLength(4);
+    expect(agent.prompts()).toHaveLength(6);
   });
 
   it("uses the credentials in a URL, shows them to nobody, and pushes only if it is told to", async () => {
