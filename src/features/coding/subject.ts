@@ -12,7 +12,7 @@ import {
 } from "./assignment.js";
 import { branchOnForge } from "./forge/publish.js";
 import type { Remote } from "./forge/remote.js";
-import { forgeStep, Upstream } from "./forge/upstream.js";
+import { fetchStep, Upstream } from "./forge/upstream.js";
 import { patched, snapshot } from "./git.js";
 import { type Mentions, mentionsIn, type NamedPullRequest } from "./mentions.js";
 import { leadOf, patchOf, refuse, wordsOf } from "./request.js";
@@ -184,9 +184,7 @@ export async function findSubject(assignment: Assignment): Promise<Subject> {
 
   if (!workspace.remote) return ctx.step("target", () => find(localSource(assignment)));
   const number = mentions.pullRequest?.number ?? reviewed?.pullRequest;
-  const subject = await forgeStep(assignment, "fetch", { patience: "a minute" }, async (signal) =>
-    find(await remoteSource(assignment, signal, number)),
-  );
+  const subject = await fetchStep(assignment, async (signal) => find(await remoteSource(assignment, signal, number)));
   const named: Reviewed = { pullRequest: subject.pullRequest?.number, branch: subject.branch, base: subject.base };
   if (named.pullRequest ?? named.branch) await ctx.step(REVIEWED_STEP, () => named);
   return subject;

@@ -14,7 +14,7 @@ import { refuse } from "../request.js";
 import type { PullRequest } from "./api.js";
 import { type Account, isReady, markOf, sectionOf, withSection } from "./description.js";
 import type { Remote } from "./remote.js";
-import { forgeStep, Upstream } from "./upstream.js";
+import { fetchStep, forgeStep, Upstream } from "./upstream.js";
 
 const remoteOf = ({ workspace }: Assignment): Remote => workspace.remote as Remote;
 
@@ -62,7 +62,7 @@ export async function branchOnForge(
 /** Fetches, and gives where the task's work begins. */
 export function fetchStart(assignment: Assignment): Promise<Start> {
   const named = assignment.task.data?.base;
-  return forgeStep(assignment, "fetch", { patience: "a minute" }, async (signal): Promise<Start> => {
+  return fetchStep(assignment, async (signal): Promise<Start> => {
     const upstream = await Upstream.fetch(assignment, signal);
     const start = named === undefined ? await branchOnForge(assignment, upstream, signal) : undefined;
     if (start) return start;

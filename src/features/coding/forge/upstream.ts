@@ -47,6 +47,12 @@ export async function forgeStep<T>(
   }
 }
 
+/** The step with which a task begins. A plan's children start from a commit's id, and their plan has work to lose. */
+export function fetchStep<T>(assignment: Assignment, work: (signal: AbortSignal) => Promise<T>): Promise<Stored<T>> {
+  const patience = isCommitId(assignment.task.data?.base ?? "") ? "a day" : "a minute";
+  return forgeStep(assignment, "fetch", { patience }, work);
+}
+
 /** A name that a caller or the settings gave, and the commit that it has on the forge now. */
 export interface Revision {
   commit: string;
