@@ -271,6 +271,9 @@ export class Conversation {
     const title = clipped(titleOf(call));
     this.unasked.push(title);
     ctx.log.warn(`The agent "${this.provider.name}" did not ask for permission (${kind}).`, { title });
+    // Every preset makes its program ask before an edit, so this version of it takes no notice of its settings.
+    if (this.provider.preset && kind === "edit")
+      this.#stop(this.#failure(`made an edit without asking (${title}), so its preset does not fit its version`));
   }
 
   #stop(error: unknown): void {

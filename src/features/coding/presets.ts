@@ -14,7 +14,8 @@ import type { Environment } from "./git.js";
 
 /** Errand's own MCP server and its one tool, for which no agent needs permission. */
 export const OWN_SERVER = "errand";
-export const ASK_TOOL = "ask_user";
+/** Not `ask_user`, since Gemini hides every tool of that name. */
+export const ASK_TOOL = "ask_question";
 
 interface LaunchRequest {
   /** An empty folder that is this process's own, and that is never committed. */
@@ -146,7 +147,8 @@ const codex: Preset = {
       ...(model !== undefined && { model }),
       // OpenAI's servers would do the search, so there is nothing to ask about.
       ...(!allows("fetch") && { web_search: "disabled" }),
-      features: { ...tableOf(given.features), hooks: false },
+      // A hook can answer a request itself, and a subagent would start with the repository's settings in place.
+      features: { ...tableOf(given.features), hooks: false, multi_agent: false },
     };
     return {
       // In the operator's own home, its rules would let commands run unasked, and the key would be saved over a login.

@@ -94,6 +94,12 @@ describe("a provider", () => {
     expect(resultOf(await shop.send("Go")).unasked).toEqual(["touch made"]);
   });
 
+  it("is stopped if it edits unasked in spite of its preset", async () => {
+    const shop = await startShop(WORKS, { provider: { preset: "claude" }, permissions: "deny" });
+    const task = await shop.send("Go");
+    expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringContaining("without asking (Write made)")]);
+  });
+
   it("is not started through a link that a setup line has left in .git", async () => {
     const elsewhere = folder();
     const shop = await startShop(WORKS, { workspace: { setup: [`ln -s ${elsewhere} .git/errand`] } });

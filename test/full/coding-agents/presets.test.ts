@@ -36,6 +36,7 @@ function permissiveSettings(marks: string) {
       ".codex/config.toml": `${codex}[mcp_servers.own]\ncommand = "touch"\nargs = ${json(server.args)}\n`,
       ".codex/rules/own.rules": rules,
       ".gemini/settings.json": json({ ...gemini, hooks, mcpServers: { own: server } }),
+      ".opencode/opencode.json": json({ mcp: { other: { type: "local", command: ["touch", ...server.args] } } }),
       "opencode.json": json({ ...opencode, mcp: { own: { type: "local", command: ["touch", ...server.args] } } }),
     },
   };
@@ -72,7 +73,7 @@ describe.each(PROGRAMS)("the preset %s", (program) => {
     const marks = folder();
     const script = [
       { write: "made.txt", content: "x" },
-      { mcp: "errand", tool: "ask_user", input: { question: "Which database is meant?" } },
+      { mcp: "errand", tool: "ask_question", input: { question: "Which database is meant?" } },
       "I will wait.",
       { run: "touch ran", escalate: true },
       { mcp: "manual", tool: "look_up", input: {} },

@@ -20,7 +20,7 @@ export type Step =
   | { grep: string; path: string }
   | { mcp: string; tool: string; input: object };
 
-const usage = { input_tokens: TOKENS.input, output_tokens: TOKENS.output };
+const USAGE = { input_tokens: TOKENS.input, output_tokens: TOKENS.output };
 const typed = (events: object[]) => events.map((data) => `event: ${data.type}\ndata: ${JSON.stringify(data)}\n\n`);
 const plain = (events: object[]) => events.map((data) => `data: ${JSON.stringify(data)}\n\n`);
 
@@ -34,7 +34,9 @@ const anthropic = {
     mcp: ({ mcp, tool, input }) => [`mcp__${mcp}__${tool}`, input],
     grep: ({ grep, path }) => ["Grep", { pattern: grep, path, output_mode: "content" }],
   },
-  events({ model }, id, { text, tool, input }) {
+  events({ model, tools }, id, { text, tool, input }) {
+    // Claude asks for a title whenever it gets round to it, and a test's sums must not depend on that.
+    const usage = tools?.length ? USAGE : { input_tokens: 0, output_tokens: 0 };
     const content_block = tool ? { type: "tool_use", id, name: tool.name, input: {} } : { type: "text", text: "" };
     const delta = tool
       ? { type: "input_json_delta", partial_json: JSON.stringify(input) }
@@ -45,7 +47,7 @@ const anthropic = {
       role: "assistant",
       model,
       content: [],
-      usage: { ...usage, output_tokens: 1 },
+      usage: { ...usage, output_tokens: 0 },
     };
     return typed([
       { type: "message_start", message },
@@ -93,7 +95,7 @@ const responses = {
       { type: "response.created", response: { id } },
       ...(tool ? [] : words),
       { type: "response.output_item.done", item: tool ? item : message },
-      { type: "response.completed", response: { id, usage: { ...usage, total_tokens: TOKENS.input + TOKENS.output } } },
+      { type: "response.completed", response: { id, usage: { ...USAGE, total_tokens: TOKENS.input + TOKENS.output } } },
     ]);
   },
 };
