@@ -51,7 +51,12 @@ const steps = {
   /** Calls the tool of Errand's own MCP server. */
   question(question) {
     const { command, args } = session.mcpServers.find(({ name }) => name === "errand");
-    const call = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "ask_question", arguments: { question } } };
+    const call = {
+      jsonrpc: "2.0",
+      id: 1,
+      method: "tools/call",
+      params: { name: "ask_question", arguments: { question } },
+    };
     execFileSync(command, args, { input: `${JSON.stringify(call)}\n` });
   },
   usage(tokens) {
