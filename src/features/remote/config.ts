@@ -10,7 +10,8 @@ const STANDARD_METHOD =
 const OWN_HEADER =
   /^(host|connection|content-.*|transfer-encoding|accept|upgrade|expect|keep-alive|a2a-.*|x-errand-.*)$/i;
 
-const link = z.url({ protocol: /^https?$/, error: "Expected an http or https URL" }).max(2000);
+const NO_LINK = "Expected an http or https URL";
+const link = z.url({ protocol: /^https?$/, error: NO_LINK }).max(2000);
 const address = link.refine(
   (url) => !/^\w+:\/\/[^/?#]*@/.test(url),
   "Put credentials under authentication, and not in the URL",
@@ -82,7 +83,7 @@ export function refuseBothNames(given: Names, context: z.RefinementCtx): void {
 }
 
 export function requireAddress({ url, a2a_endpoint }: Names, context: z.RefinementCtx): void {
-  if (!url && !a2a_endpoint) context.addIssue({ code: "custom", path: ["url"], message: "This key is required" });
+  if (!url && !a2a_endpoint) context.addIssue({ code: "custom", path: ["url"], message: NO_LINK });
 }
 
 /** A bare host or a card's own URL, where the card must say where calls go. */

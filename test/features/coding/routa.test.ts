@@ -162,7 +162,7 @@ describe("a session", () => {
   it("costs nothing until it is prompted", async () => {
     const { rpc } = await startRouta({ pricing: { model: "per_call", amount: "1" } });
     const { sessionId } = await rpc("session/new", {});
-    await expect(rpc("session/prompt", { sessionId, message: "Hi" })).rejects.toThrow("A call costs 1 credits");
+    await expect(rpc("session/prompt", { sessionId, message: "Hi" })).rejects.toThrow("A call costs 1 credit");
   });
 
   it("is canceled", async () => {
