@@ -9,6 +9,7 @@ import "./styles/charts.css";
 import "./styles/parts.css";
 import "./styles/tasks.css";
 import "./styles/playground.css";
+import "./styles/market.css";
 
 // The server writes a base that is relative to the first address. Pinned, it holds for every later one.
 document.querySelector("base")?.setAttribute("href", document.baseURI);

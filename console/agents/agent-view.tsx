@@ -151,7 +151,7 @@ export function AgentView({ id }: { id: string }): VNode {
         {(agent) => (
           <div class="with-aside">
             <div class="stack">
-              {agent.kind === "remote" && <ListingReview agent={agent} onChange={resource.reload} />}
+              {agent.kind === "remote" && <ListingReview id={agent.id} />}
               <Card title="Address">
                 <Facts
                   facts={{

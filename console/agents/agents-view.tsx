@@ -3,11 +3,12 @@ import { path } from "../api/client.js";
 import { useAction, useResource } from "../api/resource.js";
 import type { Settings } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
-import { count, plural } from "../ui/format.js";
+import { count } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Loaded, Problem } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
 import { Table } from "../ui/table.js";
+import { ReviewQueue } from "./listing-review.js";
 import { kindOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
 
 function TurnedOff(): VNode | null {
@@ -29,24 +30,21 @@ function TurnedOff(): VNode | null {
 export function AgentsView(): VNode {
   const list = useAgents();
   const [switchOf, refusal] = useAgentSwitches();
-  const pending = list.data?.agents.filter(({ review }) => review === "pending") ?? [];
   const actions = (
-    <a class="button primary" href="new-agent">
-      <Icon name="plus" /> New LLM agent
-    </a>
+    <>
+      <a class="button" href="../market">
+        Market
+      </a>
+      <a class="button primary" href="new-agent">
+        <Icon name="plus" /> New LLM agent
+      </a>
+    </>
   );
   return (
     <Page title="Agents" actions={actions}>
       <TurnedOff />
       <Problem error={refusal} />
-      {pending[0] && (
-        <p class="notice warn row between">
-          {plural(pending.length, "listing")} cannot be called until you approve {pending.length > 1 ? "them" : "it"}.
-          <a class="button" href={path`agents/${pending[0].id}`}>
-            Review
-          </a>
-        </p>
-      )}
+      <ReviewQueue />
       <Loaded of={list}>
         {({ agents }) => (
           <div class="card">

@@ -2,93 +2,158 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { path } from "../api/client.js";
 import { useAction, useResource } from "../api/resource.js";
-import type { AgentSummary, CheckReport, Listing } from "../api/shapes.js";
+import type { ListingDetail, ListingPage } from "../api/shapes.js";
+import { speedOf, successOf, useListing } from "../market/listing.js";
+import { Changes, Checklist, Connection, DeleteListing } from "../market/review.js";
 import { useSession } from "../shell/session.js";
-import { count, duration, percent, sentenceCase } from "../ui/format.js";
-import { Badge, Loaded, Problem } from "../ui/notices.js";
+import { Dialog } from "../ui/dialog.js";
+import { Field } from "../ui/form.js";
+import { count, plural } from "../ui/format.js";
+import { Loaded, Problem } from "../ui/notices.js";
 import { Card, Facts } from "../ui/page.js";
+import { priceOf } from "./standing.js";
 
-const OUTCOMES = { pass: "good", gap: "warn", fail: "bad", skipped: "plain" } as const;
-
-function Report({ report }: { report: CheckReport }): VNode {
+export function ReviewQueue(): VNode | null {
+  const { listings: [first] = [], totalSize = 0 } =
+    useResource<ListingPage>("/listings?only=awaitingReview&pageSize=1").data ?? {};
+  if (!first) return null;
   return (
-    <ul class="list checks" aria-label="Checks">
-      {report.checks.map(({ name, outcome, detail }) => (
-        <li key={name}>
-          <Badge tone={OUTCOMES[outcome]}>{sentenceCase(outcome)}</Badge>
-          <b>{name}</b>
-          <span class="muted">{detail}</span>
-        </li>
-      ))}
-    </ul>
+    <p class="notice warn row between">
+      {plural(totalSize, "listing")} cannot be called until you approve {totalSize > 1 ? "them" : "it"}.
+      <a class="button" href={path`agents/${first.id}`}>
+        Review
+      </a>
+    </p>
   );
 }
 
-export function ListingReview({ agent, onChange }: { agent: AgentSummary; onChange(): void }): VNode {
+/** What is easily overlooked among the facts. */
+function Warnings({ listing: { remote, review } }: { listing: ListingDetail }): VNode {
+  const [card, calls] = [remote?.url, remote?.endpoint].map((url) => url && new URL(url).origin);
+  const [namesake] = review?.namesakes ?? [];
+  return (
+    <>
+      {calls && calls !== card && (
+        <p class="notice warn">
+          Its calls go to <code>{calls}</code>, which is not where its card is.
+        </p>
+      )}
+      {namesake && (
+        <p class="notice warn">
+          <a href={path`agents/${namesake}`}>Another agent</a> has the same name.
+        </p>
+      )}
+    </>
+  );
+}
+
+function Suspension({ listing, verb, onClose }: { listing: ListingDetail; verb: string; onClose(): void }): VNode {
   const { client } = useSession();
-  const route = path`/listings/${agent.id}`;
-  const listing = useResource<Listing>(route);
+  const suspend = (reason?: string): Promise<void> =>
+    client.send("POST", path`/listings/${listing.id}/suspend`, { reason });
+  return (
+    <Dialog
+      title={`${verb} ${listing.name}?`}
+      verb={verb}
+      dangerous
+      onSubmit={({ text }) => suspend(text("reason"))}
+      onClose={onClose}
+    >
+      <p>No one can call it until it is approved. Calls that wait for an answer are canceled and refunded.</p>
+      <Field label="Reason" hint="Its seller will read this.">
+        <textarea name="reason" rows={3} maxLength={2000} defaultValue={listing.review?.reason ?? undefined} />
+      </Field>
+    </Dialog>
+  );
+}
+
+function Review({ listing }: { listing: ListingDetail }): VNode {
+  const { client } = useSession();
+  const { id, status, remote, review, provider, stats, updatedAt } = listing;
   const action = useAction();
-  const [report, setReport] = useState<CheckReport>();
+  const [suspending, setSuspending] = useState(false);
+  // The page follows the listing, so what is on the screen may be newer than what the reviewer has read.
+  const [read, setRead] = useState(updatedAt);
+  if (status === "approved" && read !== updatedAt) setRead(updatedAt);
+  const isUnread = status !== "approved" && read !== updatedAt;
 
   const post = (verb: string, body?: object): void =>
     action.run(async () => {
-      try {
-        const answer = await client.send<CheckReport & { report?: CheckReport }>("POST", `${route}/${verb}`, body);
-        setReport(verb === "check" ? answer : answer.report);
-      } finally {
-        listing.reload();
-        onChange();
-      }
+      const answer = await client.send<{ approved?: boolean }>("POST", path`/listings/${id}/${verb}`, body);
+      if (answer.approved === false) throw new Error("It failed its check, and was not approved.");
     });
+  const approve = (force: boolean): void => post("approve", { force, updatedAt: read ?? undefined });
+  const mayApprove = status !== "approved" && !isUnread;
+  const stop = remote?.awaitsReview ? "Turn down" : "Suspend";
 
   return (
-    <Card title="Listing" aside={action.busy && <small role="status">Working on it…</small>}>
-      <Loaded of={listing}>
-        {({ status, remote, provider, stats, updatedAt }) => {
-          // With the date of what is on the screen, so that a change made meanwhile is not approved unseen.
-          const approve = (force: boolean): void => post("approve", { force, updatedAt: updatedAt ?? undefined });
-          return (
-            <div class="stack">
-              <Facts
-                facts={{
-                  "Runs at": remote && <code>{remote.url}</code>,
-                  Profile: remote?.profile,
-                  Provider: provider?.organization,
-                  "Listed by": remote?.submittedBy,
-                  Credentials: remote?.hasCredentials ? "Stored" : "None",
-                  Calls:
-                    stats.calls > 0 &&
-                    `${count(stats.calls)}, of which ${percent(stats.successRate)} succeeded; median ${duration(stats.latencyMs?.p50 ?? null)}`,
-                }}
-              />
-              {report && <Report report={report} />}
-              <Problem error={action.error} />
-              <div class="row wrap">
-                {status !== "approved" && (
-                  <button type="button" class="primary" aria-busy={action.busy} onClick={() => approve(false)}>
-                    Check and approve
-                  </button>
-                )}
-                {status !== "approved" && report?.passed === false && (
-                  <button type="button" aria-busy={action.busy} onClick={() => approve(true)}>
-                    Approve anyway
-                  </button>
-                )}
-                <button type="button" aria-busy={action.busy} onClick={() => post("check")}>
-                  Check
-                </button>
-                {status !== "suspended" && (
-                  <button type="button" class="danger" aria-busy={action.busy} onClick={() => post("suspend")}>
-                    Suspend
-                  </button>
-                )}
-                <small>A check sends the agent real messages.</small>
-              </div>
-            </div>
-          );
-        }}
-      </Loaded>
+    <div class="stack review">
+      <Warnings listing={listing} />
+      <Changes listing={listing} />
+      <div class="stack tight">
+        <Connection listing={listing} />
+        <Facts
+          facts={{
+            Price: priceOf(listing),
+            Provider: provider && `${provider.organization}, ${provider.url}`,
+            "Listed by": remote?.submittedBy,
+            Calls:
+              stats.calls > 0 &&
+              [
+                count(stats.calls),
+                successOf(listing) && `${successOf(listing)} succeeded`,
+                speedOf(listing) && `typically in ${speedOf(listing)}`,
+              ]
+                .filter(Boolean)
+                .join(", "),
+            "Suspended for": review?.reason && <span class="reason">{review.reason}</span>,
+            Resubmitted: status === "suspended" && remote?.awaitsReview && "Its seller asks for another review",
+          }}
+        />
+      </div>
+      <Checklist listing={listing} />
+      <Problem error={action.error} />
+      {isUnread && (
+        <p class="notice warn row between" role="status">
+          The listing was changed while this page was open. Read it again before you approve it.
+          <button type="button" onClick={() => setRead(updatedAt)}>
+            I have read it
+          </button>
+        </p>
+      )}
+      <div class="row wrap">
+        {mayApprove && (
+          <button type="button" class="primary" aria-busy={action.busy} onClick={() => approve(false)}>
+            Check and approve
+          </button>
+        )}
+        {mayApprove && review?.report?.passed === false && (
+          <button type="button" aria-busy={action.busy} onClick={() => approve(true)}>
+            Approve anyway
+          </button>
+        )}
+        <button type="button" aria-busy={action.busy} onClick={() => post("check")}>
+          Check
+        </button>
+        {/* It has an action of its own, so that it works while a check hangs, and stops the approval that would follow. */}
+        {(status !== "suspended" || remote?.awaitsReview || action.busy) && (
+          <button type="button" class="danger" onClick={() => setSuspending(true)}>
+            {stop}
+          </button>
+        )}
+        {action.busy && <small role="status">Checking…</small>}
+        <span class="grow" />
+        <DeleteListing listing={listing} after="agents" />
+      </div>
+      {suspending && <Suspension listing={listing} verb={stop} onClose={() => setSuspending(false)} />}
+    </div>
+  );
+}
+
+export function ListingReview({ id }: { id: string }): VNode {
+  return (
+    <Card title="Listing" aside={<a href={path`../market/agents/${id}`}>View as a buyer</a>}>
+      <Loaded of={useListing(id)}>{(listing) => <Review listing={listing} />}</Loaded>
     </Card>
   );
 }

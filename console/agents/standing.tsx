@@ -31,8 +31,16 @@ export const kindOf = ({ kind }: AgentSummary): string => KINDS[kind] ?? kind;
 
 export const isCallable = ({ enabled, review }: AgentSummary): boolean => enabled && review === "approved";
 
-export const priceOf = ({ pricing }: AgentSummary): string =>
-  pricing?.model === "per_call" ? `${credits(pricing.amount ?? "0")} ${pricing.currency ?? "USDh"}` : "Free";
+type Priced = Pick<AgentSummary, "pricing">;
+
+export const isFree = ({ pricing }: Priced): boolean => pricing?.model !== "per_call" || Number(pricing.amount) === 0;
+
+/** With `priceBasisOf`, the one place where the console and the market word a price. */
+export const priceOf = (agent: Priced): string =>
+  isFree(agent) ? "Free" : `${credits(agent.pricing?.amount ?? "0")} ${agent.pricing?.currency ?? "USDh"}`;
+
+/** Follows the price in a sentence. */
+export const priceBasisOf = (agent: Priced): string => (isFree(agent) ? "to call" : "for each call");
 
 export function StandingBadge({ agent }: { agent: AgentSummary }): VNode {
   if (agent.review === "pending") return <Badge tone="warn">Needs review</Badge>;

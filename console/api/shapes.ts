@@ -5,7 +5,7 @@ import type { deploymentRequest, syncedDeployment } from "../../src/features/llm
 
 export type { CreatedKey, Key, Me, SettingValues as Settings } from "../../src/access/shapes.js";
 export type { CheckReport } from "../../src/client/check/report.js";
-export type { Balance, LedgerEntry } from "../../src/features/billing/shapes.js";
+export type { Balance, EarningsView as Earnings, LedgerEntry } from "../../src/features/billing/shapes.js";
 export type { InboxPage, InboxTask } from "../../src/features/inbox/shapes.js";
 export type { ConnectionView, LinkOutcome, LinkView } from "../../src/features/llm/oauth/shapes.js";
 export type {
@@ -17,7 +17,7 @@ export type {
   UsageReport as Usage,
 } from "../../src/features/models/shapes.js";
 export type { FailingEndpoints, Webhook } from "../../src/features/push/shapes.js";
-export type { ListingView as Listing } from "../../src/features/remote/shapes.js";
+export type { Change, ListingDetail, ListingPage, ListingView as Listing } from "../../src/features/remote/shapes.js";
 export type { Schedule, ScheduleDetail, Tick } from "../../src/features/schedules/shapes.js";
 export type {
   AgentDetail,

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
+import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 import { AgentView } from "../agents/agent-view.js";
 import { AgentsView } from "../agents/agents-view.js";
 import { DeploymentView } from "../agents/deployment-view.js";
@@ -10,6 +10,7 @@ import { InboxView } from "../inbox/inbox-view.js";
 import { AccountView } from "../keys/account-view.js";
 import { CreditsView } from "../keys/credits-view.js";
 import { KeysView } from "../keys/keys-view.js";
+import { isForVisitors, MARKET_SECTIONS, MarketView, marketSectionOf, useVisit } from "../market/market-view.js";
 import { OverviewView } from "../overview/overview-view.js";
 import { PlaygroundView } from "../playground/playground-view.js";
 import { SchedulesView, ScheduleView } from "../schedules/schedules-view.js";
@@ -19,9 +20,10 @@ import { Icon } from "../ui/icon.js";
 import { Empty, Problem } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
 import { confirmLeaving } from "../ui/unsaved.js";
+import { Kept } from "./kept.js";
 import { ProfileView } from "./profile-view.js";
 import { RouteContext, useAddress, useRoute } from "./router.js";
-import { SessionContext, useSession, useStanding } from "./session.js";
+import { type Door, isVisitor, SessionContext, useSession, useStanding } from "./session.js";
 import { SignIn } from "./sign-in.js";
 import { ThemeButton } from "./theme.js";
 
@@ -40,7 +42,15 @@ const SECTIONS = [
 ] as const;
 
 /** The sidebar of someone who is no admin. */
-const COMMON_SECTIONS = [INBOX, { address: "profile", icon: "person", label: "Profile" }] as const;
+const COMMON_SECTIONS = [
+  INBOX,
+  { address: "../market", icon: "search", label: "Market" },
+  { address: "profile", icon: "person", label: "Profile" },
+] as const;
+
+const CONSOLE = { address: "./", icon: "overview", label: "Console" } as const;
+
+const patternOf = ([section, id, action]: string[]): string => [section, id && ":id", action].filter(Boolean).join("/");
 
 /** The views for anyone who is signed in. They may use only routes that take any key. */
 function commonView(pattern: string, admin: boolean): VNode | undefined {
@@ -57,11 +67,13 @@ function commonView(pattern: string, admin: boolean): VNode | undefined {
   );
 }
 
-function View({ segments: [section, id, action] }: { segments: string[] }): VNode {
+function View(): VNode {
+  const { inMarket, segments } = useRoute();
   const { me } = useSession();
   const [error] = useErrorBoundary();
   if (error) return <Problem error={new Error(`This view could not be drawn: ${error.message}`)} />;
-  const pattern = [section, id && ":id", action].filter(Boolean).join("/");
+  const [pattern, id] = [patternOf(segments), segments[1]];
+  if (inMarket) return <MarketView pattern={pattern} id={id as string} />;
   const common = commonView(pattern, me.admin);
   if (common) return common;
   switch (pattern) {
@@ -103,12 +115,16 @@ function View({ segments: [section, id, action] }: { segments: string[] }): VNod
   }
 }
 
-function Shell(): VNode {
+/** `onSignIn` is for a visitor. */
+function Shell({ onSignIn }: { onSignIn?(): void }): VNode {
   const { me, signOut } = useSession();
-  const { segments } = useRoute();
+  const { inMarket, segments } = useRoute();
   const main = useRef<HTMLElement>(null);
-  const place = segments.join("/");
-  const section = segments[0] === "new-agent" ? "agents" : (segments[0] ?? (me.admin ? "./" : "inbox"));
+  const place = [inMarket, ...segments].join("/");
+  const inConsole = segments[0] === "new-agent" ? "agents" : (segments[0] ?? (me.admin ? "./" : "inbox"));
+  const section = inMarket ? marketSectionOf(segments) : inConsole;
+  const ofConsole = me.admin ? SECTIONS : COMMON_SECTIONS;
+  const sections = inMarket ? [...MARKET_SECTIONS, ...(me.admin ? [CONSOLE] : [])] : ofConsole;
   // As a page load would, so that the keyboard and a screen reader begin at the new view.
   useEffect(() => {
     if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
@@ -117,12 +133,12 @@ function Shell(): VNode {
   return (
     <div class="shell">
       <header class="sidebar">
-        <a class="brand" href="./">
+        <a class="brand" href={inMarket ? "../market" : "./"}>
           <img src={mark} alt="" width="24" height="24" />
-          Errand
+          {inMarket ? "Errand Market" : "Errand"}
         </a>
         <nav aria-label="Sections">
-          {(me.admin ? SECTIONS : COMMON_SECTIONS).map(({ address, icon, label }) => (
+          {sections.map(({ address, icon, label }) => (
             <a key={address} href={address} aria-current={address === section ? "page" : undefined}>
               <Icon name={icon} />
               {label}
@@ -130,7 +146,11 @@ function Shell(): VNode {
           ))}
         </nav>
         <div class="who">
-          {me.open ? (
+          {isVisitor(me) ? (
+            <button type="button" class="enter" onClick={onSignIn}>
+              Sign in
+            </button>
+          ) : me.open ? (
             <span class="clip muted">No key needed</span>
           ) : (
             <a class="clip muted" href="profile">
@@ -138,7 +158,7 @@ function Shell(): VNode {
             </a>
           )}
           <ThemeButton />
-          {!me.open && (
+          {me.credential !== "none" && (
             <button
               type="button"
               class="quiet square"
@@ -152,10 +172,31 @@ function Shell(): VNode {
         </div>
       </header>
       <main ref={main} tabIndex={-1}>
-        <View key={place} segments={segments} />
+        <View key={place} />
       </main>
     </div>
   );
+}
+
+/** A public market shows its listings, and asks for a sign-in only when that is needed. */
+function SignedOut({ door, problem }: { door: Door; problem: Error | undefined }): VNode | null {
+  const { inMarket, segments, go } = useRoute();
+  const visit = useVisit(inMarket);
+  const [asking, setAsking] = useState(problem !== undefined);
+  if (inMarket && visit === undefined) return null;
+  const mayLook = inMarket && isForVisitors(patternOf(segments));
+  if (visit && mayLook && !asking) {
+    return (
+      <SessionContext value={{ ...visit, ...door, kept: new Kept(visit.me.id) }}>
+        <Shell onSignIn={() => setAsking(true)} />
+      </SessionContext>
+    );
+  }
+  function onVisit(): void {
+    setAsking(false);
+    if (!mayLook) go("../market");
+  }
+  return <SignIn door={door} problem={problem} inMarket={inMarket} onVisit={inMarket && visit ? onVisit : undefined} />;
 }
 
 export function App(): VNode | null {
@@ -163,12 +204,15 @@ export function App(): VNode | null {
   const [standing, door] = useStanding();
   const route = useAddress();
   if (!standing) return null;
-  if (!standing.session) return <SignIn door={door} problem={standing.problem} />;
   return (
-    <SessionContext value={{ ...standing.session, ...door }}>
-      <RouteContext value={route}>
-        <Shell />
-      </RouteContext>
-    </SessionContext>
+    <RouteContext value={route}>
+      {standing.session ? (
+        <SessionContext value={{ ...standing.session, ...door }}>
+          <Shell />
+        </SessionContext>
+      ) : (
+        <SignedOut door={door} problem={standing.problem} />
+      )}
+    </RouteContext>
   );
 }

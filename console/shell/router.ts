@@ -5,7 +5,8 @@ import { confirmLeaving } from "../ui/unsaved.js";
 import { arrive, keepScroll, noteVisit } from "./visits.js";
 
 export interface Route {
-  /** The path below /console/. */
+  inMarket: boolean;
+  /** The path below /console/ or /market/. Addresses are relative to the first, on the pages of both. */
   segments: string[];
   query: URLSearchParams;
   /** `back` is for a view that the reader came from, which is then scrolled as it was. */
@@ -17,6 +18,14 @@ export interface Route {
 export const RouteContext = createContext<Route | undefined>(undefined);
 
 export const useRoute = (): Route => useContext(RouteContext) as Route;
+
+/** Undefined for an address that is neither the console's nor the market's. */
+function placeOf(href: string): Pick<Route, "inMarket" | "segments"> | undefined {
+  const root = new URL("..", document.baseURI).href;
+  const [area, ...below] = href.startsWith(root) ? (href.slice(root.length).split(/[?#]/)[0] ?? "").split("/") : [];
+  if (area !== "console" && area !== "market") return undefined;
+  return { inMarket: area === "market", segments: below.filter(Boolean).map(decodeURIComponent) };
+}
 
 /** Follows the address bar, and keeps clicks on the console's own links from loading the page again. */
 export function useAddress(): Route {
@@ -42,16 +51,15 @@ export function useAddress(): Route {
     addEventListener("click", (event) => {
       const link = (event.target as Element).closest("a");
       const modified = event.metaKey || event.ctrlKey || event.shiftKey || event.altKey;
-      if (!link?.href.startsWith(document.baseURI) || link.target || modified) return;
+      if (!link || !placeOf(link.href) || link.target || modified) return;
       event.preventDefault();
       confirmLeaving(() => go(link.href, link.rel === "up"));
     });
   }, []);
 
   const { pathname, searchParams } = new URL(href);
-  const below = pathname.slice(new URL(document.baseURI).pathname.length);
   return {
-    segments: below.split("/").filter(Boolean).map(decodeURIComponent),
+    ...(placeOf(href) ?? { inMarket: false, segments: [] }),
     query: searchParams,
     go,
     refine(change) {

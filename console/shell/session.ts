@@ -12,7 +12,7 @@ const STORED_KEY = "errand.key";
 /** Beside it: which of the two it is. */
 const STORED_CREDENTIAL = "errand.credential";
 
-interface Session {
+export interface Session {
   client: Client;
   me: Me;
   kept: Kept;
@@ -35,6 +35,9 @@ type Notice = "wanted" | "left" | { key: string };
 export const SessionContext = createContext<(Session & Door) | undefined>(undefined);
 
 export const useSession = (): Session & Door => useContext(SessionContext) as Session & Door;
+
+/** Someone who looks at a public market without having signed in. */
+export const isVisitor = ({ credential, open }: Me): boolean => credential === "none" && !open;
 
 async function identify(key: string | undefined): Promise<Me> {
   // A header cannot hold anything else, and the browser's own complaint would not say what is wrong.

@@ -7,7 +7,15 @@ import { beginSignIn, listIssuers } from "./issuer-sign-in.js";
 import type { Door } from "./session.js";
 import { ThemeButton } from "./theme.js";
 
-export function SignIn({ door, problem }: { door: Door; problem: Error | undefined }): VNode {
+interface Props {
+  door: Door;
+  problem: Error | undefined;
+  inMarket: boolean;
+  /** Leads back to a public market. */
+  onVisit?: (() => void) | undefined;
+}
+
+export function SignIn({ door, problem, inMarket, onVisit }: Props): VNode {
   const action = useAction();
   const { data: issuers = [] } = usePolled("issuers", listIssuers);
   return (
@@ -15,7 +23,7 @@ export function SignIn({ door, problem }: { door: Door; problem: Error | undefin
       <ThemeButton />
       <Form class="card padded" action={action} disposable onSubmit={({ text }) => door.signIn(text("key"))}>
         <img src={mark} alt="" width="36" height="36" />
-        <h1>Sign in to Errand</h1>
+        <h1>Sign in to {inMarket ? "the market" : "Errand"}</h1>
         {issuers.map((name) => (
           <button key={name} type="button" class="primary" onClick={() => action.run(() => beginSignIn(name))}>
             Sign in with {name}
@@ -23,7 +31,11 @@ export function SignIn({ door, problem }: { door: Door; problem: Error | undefin
         ))}
         <Field
           label="Key"
-          hint="Any key opens its inbox, and an admin's opens every page. It is forgotten when you close the console."
+          hint={
+            inMarket
+              ? "Any key can buy and sell. It is forgotten when you close the market."
+              : "Any key opens its inbox, and an admin's opens every page. It is forgotten when you close the console."
+          }
         >
           <input
             name="key"
@@ -38,12 +50,21 @@ export function SignIn({ door, problem }: { door: Door; problem: Error | undefin
         <button type="submit" class={issuers.length === 0 ? "primary" : undefined} aria-busy={action.busy}>
           Sign in
         </button>
+        {onVisit && (
+          <button type="button" class="quiet" onClick={onVisit}>
+            Browse without signing in
+          </button>
+        )}
       </Form>
-      <p class="muted">
-        No key yet? Ask your admin, or on the server run
-        <br />
-        <code>errand keys create NAME --admin</code>
-      </p>
+      {inMarket ? (
+        <p class="muted">No key yet? Ask whoever runs this market.</p>
+      ) : (
+        <p class="muted">
+          No key yet? Ask your admin, or on the server run
+          <br />
+          <code>errand keys create NAME --admin</code>
+        </p>
+      )}
     </main>
   );
 }

@@ -74,11 +74,19 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): 
   );
 }
 
-export function Figure({ label, value, note }: { label: string; value: string; note?: ComponentChildren }): VNode {
+interface FigureProps {
+  label: string;
+  value: string | undefined;
+  /** What stands in the place of a value that is not known. */
+  unknown?: string;
+  note?: ComponentChildren;
+}
+
+export function Figure({ label, value, unknown = "–", note }: FigureProps): VNode {
   return (
     <div class="figure">
       <dt>{label}</dt>
-      <dd>{value}</dd>
+      <dd>{value ?? <span class="unknown">{unknown}</span>}</dd>
       {note && <dd class="muted">{note}</dd>}
     </div>
   );

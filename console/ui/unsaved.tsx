@@ -79,7 +79,7 @@ export function confirmLeaving(leave: () => void, stay?: () => void, within?: El
 /** For when a sign-in ends under someone's hands, and there is no asking. They get the text back after the next one. */
 export function keepDrafts(): void {
   for (const { edits, draft } of unsaved()) {
-    const typed = edits.controls().map(({ name, value }) => [name, value]);
+    const typed = edits.controls().flatMap(({ name, value, type }) => (type === "password" ? [] : [[name, value]]));
     if (draft) sessionStorage.setItem(DRAFT + draft, JSON.stringify(Object.fromEntries(typed)));
   }
 }

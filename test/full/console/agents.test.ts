@@ -145,21 +145,22 @@ test("saving an agent changes only what was edited, and does not bring back one 
   expect((await shop.json("GET", "/developer/deployments")).deployments).toEqual([]);
 });
 
-test("a double click on Suspend does not press the button that takes its place", async () => {
+test("a double click on Check and approve does not press the button that takes its place", async () => {
   const shop = await startShop();
   const remote = await startErrand({ apiKey: undefined, defaultSkill: "echo", skills: { echo: (task) => task.text } });
   const { id } = await shop.json("POST", "/listings", { url: remote.url });
   await shop.json("POST", `/listings/${id}/approve`, { force: true });
+  await shop.json("POST", `/listings/${id}/suspend`);
   const { page, button } = await open(shop.url, `/console/agents/${id}`);
   const posted: string[] = [];
   page.on("request", (request) => request.method() === "POST" && posted.push(request.url().split("/").at(-1)));
-  await button("Suspend").click();
-  await button("Check and approve").hover();
+  await button("Check and approve").click();
+  await button("Check and approve").waitFor({ state: "detached" });
+  await button("Suspend").hover();
   await page.mouse.down({ clickCount: 2 });
   await page.mouse.up({ clickCount: 2 });
   await button("Check").click();
-  await page.getByRole("list", { name: "Checks" }).waitFor();
-  expect(posted).toEqual(["suspend", "check"]);
+  await expect.poll(() => posted).toEqual(["approve", "check"]);
 });
 
 test("a listing is checked, approved and suspended, and one that fails its check is approved only on purpose", async () => {
@@ -172,7 +173,7 @@ test("a listing is checked, approved and suspended, and one that fails its check
   });
   const { key } = await shop.json("POST", "/keys", { name: "supplier" });
   const { id } = await (await shop.api("POST", "/listings", { url: remote.url }, key)).json();
-  const { page, link, button, region, head } = await open(shop.url, "/console/agents");
+  const { page, link, button, region, head, dialog } = await open(shop.url, "/console/agents");
   await link("Review").click();
   await textOf(region("Listing")).toMatch(new RegExp(`${remote.url}.*supplier`, "s"));
   await button("Check and approve").click();
@@ -180,6 +181,7 @@ test("a listing is checked, approved and suspended, and one that fails its check
   expect(replyOf(await shop.agent(id).send("bonjour"))).toBe("bonjour");
 
   await button("Suspend").click();
+  await button("Suspend", dialog).click();
   await textOf(head).toContain("Suspended");
   await remote.close();
   await button("Check and approve").click();

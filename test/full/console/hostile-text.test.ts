@@ -72,7 +72,7 @@ test.each([false, true])("hostile text stays text in every view, with bypassCSP 
     const links = await page.locator("main a").evaluateAll((all) => all.map(({ href, rel }) => ({ href, rel })));
     for (const { href, rel } of links) {
       if (href === `${url}/planted`) expect(rel).toContain("noreferrer");
-      else expect(href).toMatch(new RegExp(`^${url}/(console/|.well-known/|a2a/host/skills/[a-z-]+$)`));
+      else expect(href).toMatch(new RegExp(`^${url}/(console/|market$|.well-known/|a2a/host/skills/[a-z-]+$)`));
     }
   }
 

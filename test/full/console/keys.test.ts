@@ -112,7 +112,12 @@ test("credits are granted once though an answer is lost, and the statement shows
   await button("Withdraw").click();
   await field("Amount").fill("100");
   await button("Withdraw", dialog).click();
-  await textsOf(rows.locator("b")).toEqual(["Withdrawal", "Charge", "Reserve", "Grant"]);
+  await textsOf(rows.locator("b")).toEqual([
+    "Credits withdrawn",
+    "Paid for a call",
+    "Reserved for a call",
+    "Credits added",
+  ]);
   await textsOf(page.locator(".figure dt + dd")).toEqual(["899.750001", "0.00"]);
 });
 

@@ -76,7 +76,7 @@ test("someone who is no admin signs in to their own pages, with a client that ha
   const { page, link, signIn } = await visit("/console/keys");
   await signIn("mia");
   await textOf(page.getByRole("main")).toContain("This page is for admins");
-  await textsOf(page.getByRole("navigation").getByRole("link")).toEqual(["Inbox", "Profile"]);
+  await textsOf(page.getByRole("navigation").getByRole("link")).toEqual(["Inbox", "Market", "Profile"]);
   await link("Profile").click();
   await textOf(page.getByRole("main")).toMatch(/company:mia.*Roles\s+manager.*Admin\s+No/s);
 });
