@@ -166,6 +166,8 @@ export function OverviewView(): VNode {
   const usage = useResource<Usage>(withQuery("/usage", { range: range === "1h" ? "1d" : range, agent }), EVERY_MS);
   const spending = range === "1h" ? "Spending in 24 hours" : "Spending";
   const { data: { agents = [] } = {}, nameOf } = useAgents();
+  // The address may name one that has been deleted.
+  const agentIds = new Set([...agents.map(({ id }) => id), ...(agent ? [agent] : [])]);
   // Not the range's name: the figures begin with a whole bucket, and the list must hold the same tasks.
   const since = overview.data?.buckets[0]?.start;
   const ofState = (state: string): string => withQuery("tasks", { agent, state, since });
@@ -177,7 +179,7 @@ export function OverviewView(): VNode {
       <Select
         label="Agent"
         value={agent}
-        options={[["", "All agents"], ...agents.map(({ id, name }) => [id, name] as const)]}
+        options={[["", "All agents"], ...[...agentIds].map((id) => [id, nameOf(id)] as const)]}
         onChange={(agent) => refine({ agent })}
       />
       <Segments label="Range" value={range} options={RANGES} onChange={(range) => refine({ range })} />

@@ -34,8 +34,8 @@ function useChoice(): Choice {
 export function PlaygroundView(): VNode {
   const { refine } = useRoute();
   const { agent: id = "host", skill: chosen } = useChoice();
-  const all = useAgents().data?.agents ?? [];
-  const agents = all.filter((agent) => isCallable(agent) || agent.id === id);
+  const { data: { agents = [] } = {}, nameOf } = useAgents();
+  const agentIds = new Set([...agents.filter(isCallable).map((agent) => agent.id), id]);
   const detail = useResource<AgentDetail>(path`/agents/${id}`);
   // Not until the agent that was chosen has come, or a message could go to the one before.
   const agent = detail.data?.id === id ? detail.data : undefined;
@@ -50,7 +50,7 @@ export function PlaygroundView(): VNode {
       <Select
         label="Agent"
         value={id}
-        options={agents.map(({ id, name }) => [id, name])}
+        options={[...agentIds].map((id) => [id, nameOf(id)])}
         onChange={(agent) => refine({ agent, skill: undefined })}
       />
       {skill && skills.length > 1 && (

@@ -18,8 +18,7 @@ export function TaskActions({ task, onChanged }: { task: TaskSummary; onChanged(
   const close = (): void => setAsking(undefined);
 
   const cancel = (): Promise<unknown> => client.send("POST", path`/tasks/${id}/cancel`).finally(onChanged);
-  const remove = (): Promise<void> =>
-    client.send("DELETE", path`/tasks/${id}`).then(() => go(lastVisit("tasks"), true));
+  const remove = (): Promise<void> => client.remove(path`/tasks/${id}`).then(() => go(lastVisit("tasks"), true));
   const retry = (): Promise<void> =>
     client.send<{ id: string }>("POST", path`/tasks/${id}/retry`).then((made) => go(path`tasks/${made.id}`));
 

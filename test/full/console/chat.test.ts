@@ -147,20 +147,20 @@ test("a message whose answer was lost is taken once, with its upload or across a
   expect((await tasks()).map(replyOf)).toEqual(["yes, yes", "You said pay"]);
 });
 
-test("a stream is taken up again however long the server is away, and not when its task is gone", async () => {
+test("a stream that falls silent is taken up again however long the server is away, and not when its task is gone", async () => {
   const { page, alert, say, shown, tasks } = await chat("slow");
+  await page.clock.install();
   await say("Go");
   await shown.toContain("Before.");
   const [{ id }] = await tasks();
   let attempts = 0;
   await page.route("**/a2a", (route) => route.abort().then(() => attempts++));
-  await page.clock.install();
-  await page.reload();
+  // To the page's clock, the stream has now been silent for too long.
+  await page.clock.fastForward(60_000);
   await textOf(alert).toContain("The stream broke");
   await errand.api("POST", `/tasks/${id}/callbacks/go`, {});
-  await expect.poll(() => page.clock.fastForward(4000).then(() => attempts)).toBeGreaterThan(35);
+  while (attempts < 35) await page.clock.fastForward(4000);
   await page.unroute("**/a2a");
-  await page.clock.fastForward(4000);
   await shown.toMatch(/Before. After.\s+Completed/);
   await textsOf(alert).toEqual([]);
 

@@ -182,6 +182,15 @@ test("a typed answer outlasts a reload, and stays in sight when its question clo
   expect(await region("Closed question").count()).toBe(0);
 });
 
+test("an answer of which no word came back is not said to have been refused", async () => {
+  const { page, region, field, button } = await openTask(await errand.send("Go", { skill: "deploy" }));
+  await page.route("**/answer", (route) => route.fetch().then(() => route.abort()));
+  await field("Answer").fill("yes");
+  await button("Answer for env").click();
+  await textOf(region("Closed question")).toContain("Your answer may have been taken");
+  await textOf(region("Question")).toContain("production");
+});
+
 test("a task's page follows a retry and a deletion that are made elsewhere", async () => {
   const task = await errand.send("1", { skill: "steps" });
   const { page, button, alert } = await openTask(task);
