@@ -5,7 +5,7 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { fileURLToPath } from "node:url";
-import { onTestFinished } from "vitest";
+import { onTestFinished, vi } from "vitest";
 import { startShop } from "../../features/coding/shop.js";
 import { folder } from "../../support/server.js";
 import { MODEL_KEY, type Step, startModel } from "./scripted-model.js";
@@ -116,6 +116,11 @@ export async function startProgram(program: Program, script: Step[], { home = {}
     sandbox: await offline(model.port),
     server: { env: { PATH, HOME: folder({ ...QUIET_HOME, ...home }) }, ...server },
     ...settings,
+  });
+  // A program that still waits for an answer writes to its home folder as it ends, so that must outlast it.
+  onTestFinished(async () => {
+    await shop.server.close();
+    await vi.waitUntil(() => shop.worktrees().length === 0, { timeout: 30_000 });
   });
   return { ...shop, model };
 }
