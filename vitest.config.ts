@@ -16,6 +16,7 @@ export default defineConfig({
     globalSetup: "test/support/build.ts",
     // Importing the server takes longer than most files' tests, so a worker does it once for all of its files.
     isolate: false,
+    experimental: { fsModuleCache: true },
     // The tests often wait for timers, processes and the disk, so two cores have room for three files.
     maxWorkers: Math.max(3, availableParallelism() - 1),
     testTimeout: 60_000,

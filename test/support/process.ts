@@ -14,7 +14,7 @@ interface Options {
 
 /** The real command line in a process of its own, killed when the test ends. */
 export function spawnErrand(args: string[], { cwd, env, through = [] }: Options) {
-  const [program, ...rest] = [...through, process.execPath, join(inject("build"), "cli/main.js"), ...args];
+  const [program, ...rest] = [...through, process.execPath, join(inject("build"), "bundle/main.js"), ...args];
   const child = spawn(program, rest, {
     cwd,
     env: { PATH: process.env.PATH, HOME: cwd, ...env },
