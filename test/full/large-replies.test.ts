@@ -9,21 +9,22 @@ import { ADMIN_KEY, folder, say } from "../support/server.js";
 import { stalledCall } from "../support/stalled.js";
 
 const MB = 1_000_000;
+const SIZE = 50 * MB;
 
-/** Each leaves a task that waits for an answer, with 100 million ~ in it. */
+/** Each leaves a task that waits for an answer, with 50 million ~ in it. */
 const SKILL = `const run = (length) => "~".repeat(length);
 const shapes = {
   async "one artifact"(ctx) {
-    for (let n = 0; n < 10_000; n++) await ctx.write(run(10_000));
+    for (let n = 0; n < 5000; n++) await ctx.write(run(10_000));
   },
   async "many artifacts"(ctx) {
-    for (let n = 0; n < 40_000; n++) {
-      await ctx.artifact({ artifactId: "a" + (n % 20_000), parts: [{ text: run(2500) }] }, { append: true });
+    for (let n = 0; n < 20_000; n++) {
+      await ctx.artifact({ artifactId: "a" + (n % 10_000), parts: [{ text: run(2500) }] }, { append: true });
     }
   },
-  "one part": (ctx) => ctx.artifact({ parts: [{ text: run(${100 * MB}) }] }),
+  "one part": (ctx) => ctx.artifact({ parts: [{ text: run(${SIZE}) }] }),
   async history(ctx) {
-    for (let n = 0; n < 20; n++) await ctx.ask(run(${5 * MB}), { hold: true });
+    for (let n = 0; n < 10; n++) await ctx.ask(run(${5 * MB}), { hold: true });
   },
 };
 export default {
@@ -47,7 +48,7 @@ const PROBE = `export default {
 
 async function serveLargeTask(shape: string, db = "errand.db") {
   const cwd = folder({ "skills/large.js": SKILL, "skills/probe.js": PROBE });
-  const env = { NODE_OPTIONS: "--max-old-space-size=512 --expose-gc" };
+  const env = { NODE_OPTIONS: "--max-old-space-size=256 --expose-gc" };
   const server = await serveErrand(["--db", db, "--skills", "skills", "--grpc-port", "0"], { cwd, env });
   const configuration = { historyLength: 0 };
   let beginning = "";
@@ -57,7 +58,7 @@ async function serveLargeTask(shape: string, db = "errand.db") {
     if (beginning.length > 100) break;
   }
   const id = /"task":\{"id":"([\w-]+)"/.exec(beginning)?.[1];
-  for (let n = 0; shape === "history" && n < 20; n++) await server.send("Go on", { taskId: id, configuration });
+  for (let n = 0; shape === "history" && n < 10; n++) await server.send("Go on", { taskId: id, configuration });
   const api = (path: string) =>
     fetch(`${server.url}/api/v1${path}`, { headers: { authorization: `Bearer ${ADMIN_KEY}` } });
   const inUse = async () => Number((await server.send("", { skill: "probe" })).artifacts[0].parts[0].text);
@@ -77,7 +78,7 @@ const tildes = (responses: Promise<Response>[]) =>
   Promise.all(responses.map(async (one) => tildesIn((await one).body)));
 const times = <T>(count: number, make: () => T) => Array.from({ length: count }, make);
 
-describe("a task of 100 MB, at a heap of 512 MB", () => {
+describe("a task of 50 MB, at a heap of 256 MB", () => {
   test.each(["one artifact", "many artifacts", "one part", "history"])("through %s", async (shape) => {
     const server = await serveLargeTask(shape);
     const { id } = server;
@@ -85,20 +86,20 @@ describe("a task of 100 MB, at a heap of 512 MB", () => {
     const subscribers = await Promise.all(times(4, () => stalledCall(server.url, "SubscribeToTask", { id })));
     await Promise.all(subscribers.map((one) => once(one, "readable")));
 
-    expect(await tildes(times(3, () => server.post("GetTask", { id })))).toEqual(times(3, () => 100 * MB));
+    expect(await tildes(times(3, () => server.post("GetTask", { id })))).toEqual(times(3, () => SIZE));
     await expect
       .poll(async () => (await server.inUse()) - before, { interval: 500, timeout: 60_000 })
       .toBeLessThan(4 * 3 * MB);
 
-    expect(await tildes([server.post("CancelTask", { id })])).toEqual([100 * MB]);
-    expect(await tildesIn(subscribers[0])).toBe(100 * MB);
+    expect(await tildes([server.post("CancelTask", { id })])).toEqual([SIZE]);
+    expect(await tildesIn(subscribers[0])).toBe(SIZE);
   });
 
   test("is sent to four lists at once, and in the dialects, the API and gRPC", async () => {
     const server = await serveLargeTask("one artifact");
     const { id } = server;
     const lists = times(4, () => server.post("ListTasks", { includeArtifacts: true }));
-    expect(await tildes(lists)).toEqual(times(4, () => 100 * MB));
+    expect(await tildes(lists)).toEqual(times(4, () => SIZE));
     const others = [
       server.post("tasks/get", { id }),
       server.post("tasks/get", { taskId: id }),
@@ -106,7 +107,7 @@ describe("a task of 100 MB, at a heap of 512 MB", () => {
       server.api(`/tasks/${id}`),
       server.post("SendMessage", say("one artifact", { skill: "large" })),
     ];
-    expect(await tildes(others)).toEqual([100 * MB, 100 * MB, 100 * MB, 200_000, 100 * MB]);
+    expect(await tildes(others)).toEqual([SIZE, SIZE, SIZE, 200_000, SIZE]);
     const client = new Client(`${server.grpc}`, credentials.createInsecure(), {
       "grpc.max_receive_message_length": -1,
     });
@@ -128,7 +129,7 @@ describe("a task of 100 MB, at a heap of 512 MB", () => {
           );
         }),
     );
-    expect(await Promise.all(lengths)).toEqual(times(3, () => 100 * MB));
+    expect(await Promise.all(lengths)).toEqual(times(3, () => SIZE));
   });
 
   test("is given as a whole reply, of which a stalled reader holds little", async () => {
@@ -137,7 +138,7 @@ describe("a task of 100 MB, at a heap of 512 MB", () => {
     const before = await server.inUse();
     await once(await stalledCall(server.url, "GetTask", { id }, "/a2a/host/replies/whole"), "readable");
     const read = server.agent("host/replies/whole").post("GetTask", { id, historyLength: 0 });
-    expect(await tildes([read])).toEqual([100 * MB]);
+    expect(await tildes([read])).toEqual([SIZE]);
     await expect.poll(async () => (await server.inUse()) - before, { interval: 500 }).toBeLessThan(6 * MB);
   });
 
@@ -147,6 +148,6 @@ describe("a task of 100 MB, at a heap of 512 MB", () => {
     const server = await serveLargeTask("history", await postgres.createDatabase());
     const { id } = server;
     await Promise.all(times(12, () => stalledCall(server.url, "GetTask", { id })));
-    expect(await tildes([server.post("GetTask", { id })])).toEqual([100 * MB]);
+    expect(await tildes([server.post("GetTask", { id })])).toEqual([SIZE]);
   });
 });

@@ -37,8 +37,8 @@ const FILES = {
   "skills/read.js": skill(`
     const turns = await ctx.history();
     if (task.text === "last") return turns.length + " " + turns.at(-1).text + " " + turns.at(-1).reply.length;
-    const large = turns.filter(({ text }) => text === "5");
-    if (task.text === "each") return String(large.reduce((sum, { reply }) => sum + reply.lastIndexOf("4") + 1, 0));
+    const large = turns.filter(({ text }) => text === "3");
+    if (task.text === "each") return String(large.reduce((sum, { reply }) => sum + reply.lastIndexOf("2") + 1, 0));
     return String(large.map(({ reply }) => reply.trim()).join().length);`),
   "skills/parent.js": skill(`
     const call = () => ctx.call("host", { parts: [{ text: "10" }], metadata: { skill: "turn" } });
@@ -49,7 +49,7 @@ const FILES = {
 
 async function site(newDatabase: NewDatabase) {
   const [cwd, db] = [folder(FILES), await newDatabase()];
-  const serve = () => serveErrand(["--db", db], { cwd, env: { NODE_OPTIONS: "--max-old-space-size=512" } });
+  const serve = () => serveErrand(["--db", db], { cwd, env: { NODE_OPTIONS: "--max-old-space-size=256" } });
   return { cwd, serve, go: () => writeFileSync(join(cwd, "go"), "") };
 }
 
@@ -70,52 +70,52 @@ async function sendMany(server, many: number, text: string, options: object) {
 }
 
 function restartCase(newDatabase: NewDatabase, name: string, where: string) {
-  test(`60 tasks that each streamed 10 MB ${where} all resume after SIGTERM`, async () => {
+  test(`30 tasks that each streamed 10 MB ${where} all resume after SIGTERM`, async () => {
     const { serve, go } = await site(newDatabase);
     const first = await serve();
-    const ids = await sendMany(first, 60, "go", { skill: name, ...AT_ONCE });
+    const ids = await sendMany(first, 30, "go", { skill: name, ...AT_ONCE });
     const hanging = async () => (await list(first, "WORKING")).tasks.filter((task) => said(task) === "hangs").length;
-    await expect.poll(hanging, PATIENTLY).toBe(60);
+    await expect.poll(hanging, PATIENTLY).toBe(30);
     expect((await first.kill("SIGTERM")).code).toBe(0);
     go();
     const server = await serve();
-    await expect.poll(() => count(server, "COMPLETED"), PATIENTLY).toBe(60);
-    for (const id of [ids[0], ids[59]]) expect(replyOf(await server.get(id)) === WHOLE).toBe(true);
+    await expect.poll(() => count(server, "COMPLETED"), PATIENTLY).toBe(30);
+    for (const id of [ids[0], ids[29]]) expect(replyOf(await server.get(id)) === WHOLE).toBe(true);
   });
 }
 
 function historyCase(newDatabase: NewDatabase) {
-  test("a history of 100 tasks of 5 MB loads what is used, and only a handler that keeps it all fails", async () => {
+  test("a history of 100 tasks of 3 MB loads what is used, and only a handler that keeps it all fails", async () => {
     const server = await (await site(newDatabase)).serve();
-    await sendMany(server, 100, "5", { skill: "turn", contextId: "long", ...AT_ONCE });
+    await sendMany(server, 100, "3", { skill: "turn", contextId: "long", ...AT_ONCE });
     await expect.poll(() => count(server, "COMPLETED"), PATIENTLY).toBe(100);
     const read = (text: string) => server.send(text, { skill: "read", contextId: "long" });
     const [last, ...others] = await Promise.all([read("last"), read("each"), read("each")]);
-    expect(replyOf(last)).toMatch(/^100 (5 5000000|each \d+)$/);
+    expect(replyOf(last)).toMatch(/^100 (3 3000000|each \d+)$/);
     // A reader's own history has the other readers in it, in place of the oldest turns.
-    for (const each of others) expect([98, 99, 100]).toContain(Number(replyOf(each)) / (5 * MB));
+    for (const each of others) expect([98, 99, 100]).toContain(Number(replyOf(each)) / (3 * MB));
     const all = await read("all");
     expect([stateOf(all), said(all)]).toEqual(["FAILED", expect.stringContaining("no memory for more")]);
     expect(stateOf(await read("last"))).toBe("COMPLETED");
   });
 }
 
-describe("with a heap of 512 MB, on SQLite", () => {
+describe("with a heap of 256 MB, on SQLite", () => {
   restartCase(sqliteFile, "inside", "inside steps, the last of them unfinished,");
   restartCase(sqliteFile, "outside", "outside steps");
   historyCase(sqliteFile);
 
-  test("60 tasks whose handlers keep 10 MB of results wake at once, and are undone at once", async () => {
+  test("30 tasks whose handlers keep 10 MB of results wake at once, and are undone at once", async () => {
     const { cwd, serve } = await site(sqliteFile);
     const server = await serve();
     const ids = [];
-    while (ids.length < 60) ids.push((await server.send("go", { skill: "results" })).id);
+    while (ids.length < 30) ids.push((await server.send("go", { skill: "results" })).id);
     const asked = await Promise.all(ids.map((taskId) => server.send("yes", { taskId })));
-    expect(asked.map(said)).toEqual(Array(60).fill(Array.from({ length: 10 }, (_, n) => `${n}${MB}`).join()));
+    expect(asked.map(said)).toEqual(Array(30).fill(Array.from({ length: 10 }, (_, n) => `${n}${MB}`).join()));
     // The API's answer holds no task, which would have to wait for memory behind the undos.
     const init = { method: "POST", headers: { authorization: `Bearer ${ADMIN_KEY}` } };
     await Promise.all(ids.map((id) => fetch(`${server.url}/api/v1/tasks/${id}/cancel`, init)));
-    await expect.poll(() => readFileSync(join(cwd, "undone"), "utf8"), PATIENTLY).toBe(`10 ${MB}\n`.repeat(60));
+    await expect.poll(() => readFileSync(join(cwd, "undone"), "utf8"), PATIENTLY).toBe(`10 ${MB}\n`.repeat(30));
   });
 
   test("a parent gets the results of 30 children of 10 MB, and again in its replay", async () => {
@@ -127,7 +127,7 @@ describe("with a heap of 512 MB, on SQLite", () => {
   });
 });
 
-describe("with a heap of 512 MB, on PostgreSQL", () => {
+describe("with a heap of 256 MB, on PostgreSQL", () => {
   let postgres: Awaited<ReturnType<typeof startPostgres>>;
   beforeAll(async () => {
     postgres = await startPostgres();
