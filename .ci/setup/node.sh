@@ -20,7 +20,9 @@ for major in 20 24; do
   if [ "$abi" != "$own_abi" ]; then
     headers=$(find "$PWD/node_modules" -path '*/include/node/node.h' | head -n 1)
     mkdir -p sqlite && cd sqlite && echo '{}' >package.json
-    PATH=$bin:$PATH npm_config_nodedir=${headers%/include/node/node.h} npm install --no-audit --no-fund "better-sqlite3@$version"
+    # It only has to work, and most of the compiler's time would go into making it fast.
+    CFLAGS=-O0 CXXFLAGS=-O0 PATH=$bin:$PATH npm_config_nodedir=${headers%/include/node/node.h} \
+      npm install --no-audit --no-fund "better-sqlite3@$version"
     built=$PWD/node_modules/better-sqlite3
   fi
   tar -czf "$prebuild.partial" -C "$built" build/Release/better_sqlite3.node
