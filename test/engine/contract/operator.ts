@@ -3,9 +3,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { expect, onTestFinished, vi } from "vitest";
 import { ADMIN_KEY, AT_ONCE, collect, replyOf } from "../../support/server.js";
-import { said, stateOf } from "./store.js";
-
-const PATIENTLY = { timeout: 25_000, interval: 40 };
+import { eventually, said, stateOf } from "./store.js";
 
 export const detail = async (server, id: string) => (await server.api("GET", `/tasks/${id}`)).json();
 export const listed = async (server, query: string) =>
@@ -14,7 +12,7 @@ export const newKey = async (server, name: string, more = {}) => {
   const made = await (await server.api("POST", "/keys", { name, ...more })).json();
   for (const node of server.nodes) {
     const known = () => node.agent(undefined, made.key).call("ListTasks", {});
-    await vi.waitFor(known, PATIENTLY);
+    await eventually(known);
   }
   return { ...made, ...server.agent(undefined, made.key) };
 };
@@ -36,11 +34,11 @@ export async function timeline(server, id: string, type?: string) {
 
 /** The task's details, once they match. */
 export function shows(server, id: string, expected: object) {
-  return vi.waitFor(async () => {
+  return eventually(async () => {
     const task = await detail(server, id);
     expect(task).toMatchObject(expected);
     return task;
-  }, PATIENTLY);
+  });
 }
 
 /** The task's details, once it only waits, and for just these. */
@@ -51,11 +49,11 @@ export const ending = async (server, id: string) => outcomeOf((await shows(serve
 
 /** The task, once it shows this question. */
 export function asks(server, id: string, question: string) {
-  return vi.waitFor(async () => {
+  return eventually(async () => {
     const task = await server.get(id);
     expect([stateOf(task), said(task)]).toEqual(["INPUT_REQUIRED", question]);
     return task;
-  }, PATIENTLY);
+  });
 }
 
 /** All events of a task, once it has ended. */

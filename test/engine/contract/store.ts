@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { vi } from "vitest";
 import { folder, replyOf, startErrand } from "../../support/server.js";
 
@@ -62,15 +63,22 @@ export const forever = () => new Promise<never>(() => {});
 export const stateOf = (task) => task.status.state.replace("TASK_STATE_", "");
 export const said = (task) => task.status.message?.parts[0].text;
 
-export async function reaches(server, id: string, state: string) {
-  return vi.waitFor(
-    async () => {
-      const task = await server.get(id);
-      if (stateOf(task) !== state) throw new Error(`The task is ${stateOf(task)}: ${said(task)}`);
-      return task;
-    },
-    { timeout: 30_000, interval: 20 },
-  );
+/** Tries until it works, and ever less often, since many tests wait for seconds and each try is a request. */
+export function eventually<T>(attempt: () => Promise<T>) {
+  const began = performance.now();
+  const pauseAndThrow = async (error: unknown) => {
+    await sleep(Math.min((performance.now() - began) / 10, 200));
+    throw error;
+  };
+  return vi.waitFor(() => attempt().catch(pauseAndThrow), { timeout: 30_000, interval: 10 });
+}
+
+export function reaches(server, id: string, state: string) {
+  return eventually(async () => {
+    const task = await server.get(id);
+    if (stateOf(task) !== state) throw new Error(`The task is ${stateOf(task)}: ${said(task)}`);
+    return task;
+  });
 }
 
 /** The reply as a client builds it from a snapshot and the events after it. */

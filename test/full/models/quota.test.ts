@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { NO_WAIT, readApi, startProvider, statusText } from "../../support/models.js";
 import { startErrand } from "../../support/server.js";
 
@@ -18,6 +18,8 @@ test("of ten tasks against six requests a minute, four wait with no slot and are
   const waiting = await agent.get((await tasks()).find(({ phase }) => phase === "waiting").id);
   expect(statusText(waiting)).toMatch(/Waiting for a model.*requestsPerMinute of 6/);
 
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 55_000, shouldAdvanceTime: true });
+  onTestFinished(() => void vi.useRealTimers());
   const states = async () => (await tasks()).map(({ state }) => state);
   await expect.poll(states, { timeout: 120_000, interval: 500 }).toEqual(Array(10).fill("TASK_STATE_COMPLETED"));
   expect(provider.requests).toHaveLength(10);
