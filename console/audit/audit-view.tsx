@@ -1,8 +1,10 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { ACTIONS, type AuditPage, type AuditRecord, kindOf, wordDetails } from "../../src/protocol/audit.js";
+import { useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
+import { accountName } from "../keys/credits-view.js";
 import { useRoute } from "../shell/router.js";
 import { Select } from "../ui/form.js";
 import { moment } from "../ui/format.js";
@@ -17,27 +19,28 @@ const CHOICES = [...new Set(ACTIONS.map(kindOf))].flatMap((kind) => {
   return actions.length > 1 ? [[kind, `${kind}.*`] as const, ...actions] : actions;
 });
 
-const COLUMNS: Column<AuditRecord>[] = [
-  {
-    title: "What",
-    class: "grow",
-    cell(record) {
-      const { action, target, time } = record;
-      const isTask = kindOf(action) === "task" && action !== "task.delete";
-      return (
-        <>
-          <div class="clip">
-            <strong>{action}</strong>{" "}
-            {target && (
-              <a href={isTask ? path`tasks/${target.id}` : withQuery("audit", { target: target.id })}>{target.name}</a>
-            )}
-          </div>
-          <small class="narrow">{moment(time)}</small>
-          <small class="audit-details">{wordDetails(record)}</small>
-        </>
-      );
-    },
-  },
+function Act({ record, nameOf }: { record: AuditRecord; nameOf(agent: string): string }): VNode {
+  const { action, target, time, details } = record;
+  const isTask = kindOf(action) === "task" && action !== "task.delete";
+  const named = typeof details.agent === "string" ? { ...details, agent: nameOf(details.agent) } : details;
+  return (
+    <>
+      <div class="clip">
+        <strong>{action}</strong>{" "}
+        {target && (
+          <a href={isTask ? path`tasks/${target.id}` : withQuery("audit", { target: target.id })}>
+            {kindOf(action) === "credits" ? accountName(target.name, nameOf) : target.name}
+          </a>
+        )}
+      </div>
+      <small class="narrow">{moment(time)}</small>
+      <small class="audit-details">{wordDetails({ ...record, details: named })}</small>
+    </>
+  );
+}
+
+const columnsWith = (nameOf: (agent: string) => string): Column<AuditRecord>[] => [
+  { title: "What", class: "grow", cell: (record) => <Act record={record} nameOf={nameOf} /> },
   {
     title: "Who",
     cell: ({ actor: { id, name, via, credential, address } }) => (
@@ -77,6 +80,7 @@ function TextFilter({ name, label, hint }: { name: string; label: string; hint: 
 
 export function AuditView(): VNode {
   const { query, refine } = useRoute();
+  const { nameOf } = useAgents();
   const page = useResource<AuditPage>(
     withQuery("/audit", Object.fromEntries(PARAMETERS.map((name) => [name, query.get(name)]))),
   );
@@ -98,7 +102,7 @@ export function AuditView(): VNode {
         {({ records, nextPageToken }) => (
           <div class="card">
             {records.length > 0 ? (
-              <Table rows={records} keyOf={({ id }) => `${id}`} columns={COLUMNS} />
+              <Table rows={records} keyOf={({ id }) => `${id}`} columns={columnsWith(nameOf)} />
             ) : query.size > 0 ? (
               <Empty title="No record matches">
                 <a href="audit">Clear the filters</a> to see them all.

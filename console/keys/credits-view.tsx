@@ -20,10 +20,13 @@ const PLATFORM_ACCOUNTS: Record<string, string> = {
   "platform:x402": "What callers have paid towards the wallet's payments",
 };
 
+export const accountName = (account: string, nameOf: (agent: string) => string): string =>
+  account.replace(/^agent:(.*)/s, (_, id) => `Earnings of ${nameOf(id)}`);
+
 /** What people call an account. */
 export function useAccountNames(): (balance: Pick<Balance, "account" | "name">) => string {
   const { nameOf } = useAgents();
-  return ({ account, name }) => name ?? account.replace(/^agent:(.*)/s, (_, id) => `Earnings of ${nameOf(id)}`);
+  return ({ account, name }) => name ?? accountName(account, nameOf);
 }
 
 const columnsWith = (nameOf: (balance: Balance) => string): Column<Balance>[] => [

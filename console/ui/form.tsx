@@ -122,7 +122,7 @@ export function Field({ label, hint, children }: { label: string; hint?: string;
           {fault}
         </small>
       )}
-      {hint && <small>{hint}</small>}
+      {hint && !fault && <small>{hint}</small>}
     </div>
   );
 }
