@@ -32,7 +32,7 @@ function doubtAboutKey({ keys }: Owners, account: string): string | undefined {
   return near ? `${none} Did you mean "${accountOf(near)}"?` : none;
 }
 
-/** Nothing lists an app's users or an issuer's subjects, so only their other accounts can show a slip. */
+/** Nothing lists an app's users, an issuer's subjects or payers, so only their other accounts can show a slip. */
 async function doubtAboutOwner(sql: Sql, owners: Owners, account: string): Promise<string | undefined> {
   const app = owners.keys.find(sponsorOf(account));
   if (app && owners.isRevoked(account)) return `The key of "${owners.nameOf(account)}" has been revoked.`;
@@ -49,5 +49,6 @@ export async function whyUnclaimed(sql: Sql, owners: Owners, account: string): P
   if (earlier.length > 0 && earlier.every(({ revokedAt }) => revokedAt)) {
     return `The key "${earlier[0]?.name}" has been revoked.`;
   }
-  return isDerivedOwner(account) ? doubtAboutOwner(sql, owners, account) : doubtAboutKey(owners, account);
+  const isKeysName = !account.includes(":") && !isDerivedOwner(account);
+  return isKeysName ? doubtAboutKey(owners, account) : doubtAboutOwner(sql, owners, account);
 }

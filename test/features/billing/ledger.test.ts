@@ -151,6 +151,7 @@ test("a grant that would reach no one warns and names the near match, or is refu
   for (const [account, warning] of [
     ["buyer", undefined],
     ["env", undefined],
+    [`payer:eip155:8453:0x${"1".repeat(40)}`, undefined],
     ["shop:ada", undefined],
     ["BUYER", 'No key is named "BUYER". Did you mean "buyer"?'],
     ["byuer", 'No key is named "byuer". Did you mean "buyer"?'],
