@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { ACTIONS, type AuditPage, type AuditRecord, kindOf, wordDetails } from "../../src/protocol/audit.js";
-import { useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import { accountName } from "../keys/credits-view.js";
@@ -19,7 +19,7 @@ const CHOICES = [...new Set(ACTIONS.map(kindOf))].flatMap((kind) => {
   return actions.length > 1 ? [[kind, `${kind}.*`] as const, ...actions] : actions;
 });
 
-function Act({ record, nameOf }: { record: AuditRecord; nameOf(agent: string): string }): VNode {
+function Act({ record, nameOf }: { record: AuditRecord; nameOf: NameOf }): VNode {
   const { action, target, time, details } = record;
   const isTask = kindOf(action) === "task" && action !== "task.delete";
   const named = typeof details.agent === "string" ? { ...details, agent: nameOf(details.agent) } : details;
@@ -39,7 +39,7 @@ function Act({ record, nameOf }: { record: AuditRecord; nameOf(agent: string): s
   );
 }
 
-const columnsWith = (nameOf: (agent: string) => string): Column<AuditRecord>[] => [
+const columnsWith = (nameOf: NameOf): Column<AuditRecord>[] => [
   { title: "What", class: "grow", cell: (record) => <Act record={record} nameOf={nameOf} /> },
   {
     title: "Who",

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { Balance } from "../api/shapes.js";
@@ -14,13 +14,14 @@ import { MovementDialog } from "./movement-dialog.js";
 
 export const isLedgersOwn = (account: string): boolean => /^(agent|platform):/.test(account);
 
-const PLATFORM_ACCOUNTS: Record<string, string> = {
-  "platform:grants": "Where grants come from. It is negative, so that all accounts add up to zero.",
-  "platform:fees": "Your share of what callers have paid",
-  "platform:x402": "What callers have paid towards the wallet's payments",
-};
+const PURPOSES = [
+  ["platform:grants", "Where credits come from. It is negative, so that all accounts add up to zero."],
+  ["platform:fees", "Your share of what callers have paid"],
+  ["platform:x402", "What callers have paid towards the wallet's payments"],
+  ["payer:", "Owed to someone who paid by x402"],
+] as const;
 
-export const accountName = (account: string, nameOf: (agent: string) => string): string =>
+export const accountName = (account: string, nameOf: NameOf): string =>
   account.replace(/^agent:(.*)/s, (_, id) => `Earnings of ${nameOf(id)}`);
 
 /** What people call an account. */
@@ -38,7 +39,7 @@ const columnsWith = (nameOf: (balance: Balance) => string): Column<Balance>[] =>
         <a class="row-link" href={path`credits/${balance.account}`} title={balance.account}>
           {nameOf(balance)}
         </a>
-        {isLedgersOwn(balance.account) && <small class="wrapping">{PLATFORM_ACCOUNTS[balance.account]}</small>}
+        <small class="wrapping">{PURPOSES.find(([prefix]) => balance.account.startsWith(prefix))?.[1]}</small>
       </>
     ),
   },

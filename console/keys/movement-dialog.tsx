@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { type ApiError, mayPass, path } from "../api/client.js";
+import { type ApiError, isUnanswered, path } from "../api/client.js";
 import { randomId } from "../api/random-id.js";
 import { useResource } from "../api/resource.js";
 import type { Balance, Key } from "../api/shapes.js";
@@ -50,7 +50,7 @@ export function MovementDialog({ movement, account, onClose }: Props): VNode {
     try {
       await client.send("POST", path`/credits/accounts/${named}/${movement}`, body);
     } catch (error) {
-      if (mayPass(error)) setUnanswered(true);
+      if (isUnanswered(error)) setUnanswered(true);
       const { reason } = error as ApiError;
       if (reason === "NOT_FOUND") setUnclaimed(named);
       if (reason !== "CONFLICT" || !unanswered) throw error;

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import { type NameOf, useAgents } from "../agents/standing.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { Schedule, ScheduleDetail, Tick } from "../api/shapes.js";
@@ -24,7 +25,7 @@ function nextRun(nextAt: string | null): string {
   return ms < 1000 ? "now" : `in ${duration(ms)}`;
 }
 
-const SCHEDULE_COLUMNS: Column<Schedule>[] = [
+const scheduleColumns = (nameOf: NameOf): Column<Schedule>[] => [
   {
     title: "Schedule",
     class: "grow",
@@ -42,7 +43,7 @@ const SCHEDULE_COLUMNS: Column<Schedule>[] = [
       </>
     ),
   },
-  { title: "Calls", class: "wide", cell: ({ agent, skill }) => (skill ? `${agent} · ${skill}` : agent) },
+  { title: "Calls", class: "wide", cell: ({ agent, skill }) => [nameOf(agent), skill].filter(Boolean).join(" · ") },
   {
     title: "Last run",
     cell: ({ last }) =>
@@ -71,6 +72,7 @@ const SCHEDULE_COLUMNS: Column<Schedule>[] = [
 
 export function SchedulesView(): VNode {
   const list = useResource<{ schedules: Schedule[] }>("/schedules", EVERY_MS);
+  const { nameOf } = useAgents();
   return (
     <Page title="Schedules">
       <Loaded of={list}>
@@ -81,7 +83,7 @@ export function SchedulesView(): VNode {
                 Add one under <code>schedules</code> in errand.yaml, and start the server again.
               </Empty>
             ) : (
-              <Table rows={schedules} keyOf={({ name }) => name} columns={SCHEDULE_COLUMNS} />
+              <Table rows={schedules} keyOf={({ name }) => name} columns={scheduleColumns(nameOf)} />
             )}
           </div>
         )}
@@ -117,6 +119,7 @@ const TICK_COLUMNS: Column<Tick>[] = [
 export function ScheduleView({ name }: { name: string }): VNode {
   const { client } = useSession();
   const schedule = useResource<ScheduleDetail>(path`/schedules/${name}`, EVERY_MS);
+  const { nameOf } = useAgents();
   const [asking, setAsking] = useState(false);
   const run = (): Promise<void> => client.send("POST", path`/schedules/${name}/run`).then(schedule.reload);
   const actions = schedule.data && (
@@ -150,7 +153,7 @@ export function ScheduleView({ name }: { name: string }): VNode {
                   ),
                   Cron: <code>{cron}</code>,
                   "Time zone": timezone,
-                  Agent: <a href={path`agents/${agent}`}>{agent}</a>,
+                  Agent: <a href={path`agents/${agent}`}>{nameOf(agent)}</a>,
                   Skill: skill,
                   Key: as,
                   "When busy": whenBusy,

@@ -46,7 +46,7 @@ export function useAddress(): Route {
   useEffect(() => {
     keepScroll();
     // The address has changed already, so to stay is to put it back.
-    const stay = (): void => history.pushState(null, "", shown.current);
+    const stay = (): void => history.pushState(history.state, "", shown.current);
     addEventListener("popstate", () => confirmLeaving(() => show(true), stay));
     addEventListener("click", (event) => {
       const link = (event.target as Element).closest("a");

@@ -12,7 +12,7 @@ const schedules = {
 test("schedules show their last and next run and why a tick was skipped, and one is run by hand", async () => {
   const server = await startScheduled(schedules);
   const { page, link, button, alert, head, rows, region } = await open(server.url, "/console/schedules");
-  await textOf(rows.first()).toMatch(/nightly.*Europe\/Oslo.*host · count.*None yet.*in \d+ min/s);
+  await textOf(rows.first()).toMatch(/nightly.*Europe\/Oslo.*Errand · count.*None yet.*in \d+ min/s);
   await textOf(rows.last()).toMatch(/stuck.*has not ended.*Skipped/s);
 
   await link("stuck").click();
