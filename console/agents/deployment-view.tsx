@@ -69,7 +69,7 @@ function ReplaceSecretDialog({ id, onClose }: { id: string; onClose(): void }): 
 }
 
 function Editor({ stored }: { stored: Deployed }): VNode {
-  const { client, me } = useSession();
+  const { client } = useSession();
   const { go } = useRoute();
   const action = useAction();
   const [saved, setSaved] = useState<Deployed>();
@@ -98,7 +98,7 @@ function Editor({ stored }: { stored: Deployed }): VNode {
   ) : undefined;
   return (
     <>
-      <Form class="measure" action={action} onSubmit={save} draft={JSON.stringify([me.id, "agent", id])}>
+      <Form class="measure" action={action} onSubmit={save} draft={`agent ${id ?? ""}`}>
         <DeploymentFields deployment={stored.deployment} secret={secretButton} />
         <Problem error={action.error} />
         <div class="row">

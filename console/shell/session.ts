@@ -64,7 +64,6 @@ export function useStanding(): [Standing | undefined, Door] {
   const changing = useRef(false);
 
   function leave(problem?: Error): void {
-    if (problem) keepDrafts();
     sessionStorage.removeItem(STORED_KEY);
     setStanding({ problem });
   }
@@ -79,12 +78,14 @@ export function useStanding(): [Standing | undefined, Door] {
   function enter(key: string | undefined, me: Me): void {
     if (key) sessionStorage.setItem(STORED_KEY, key);
     sessionStorage.setItem(STORED_CREDENTIAL, me.credential);
+    const kept = new Kept(me.id);
     const client = new Client(key, (refusal) => {
       // A request from before a later sign-in may be refused after it.
       if (changing.current || (sessionStorage.getItem(STORED_KEY) ?? undefined) !== key) return;
+      keepDrafts(kept);
       leave(endOf(me.credential, refusal));
     });
-    setStanding({ session: { client, me, kept: new Kept(me.id) } });
+    setStanding({ session: { client, me, kept } });
   }
 
   async function changeKey(making: Promise<{ key: string }>): Promise<void> {

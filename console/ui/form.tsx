@@ -1,6 +1,7 @@
 import { type ComponentChildren, createContext, type VNode } from "preact";
 import { useContext, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Action } from "../api/resource.js";
+import { SessionContext } from "../shell/session.js";
 import { type Control, checkControls, FieldError, faultsIn } from "./faults.js";
 import { Edits, useLeavingWarning } from "./unsaved.js";
 
@@ -47,7 +48,7 @@ interface FormProps {
   onSubmit(values: Values): Promise<unknown>;
   /** It may be left with no warning, as what is typed is kept elsewhere or not worth keeping. */
   disposable?: boolean;
-  /** Who is editing what. With this, what was typed outlasts a sign-in that ends. */
+  /** A name for what is edited. With this, what was typed outlasts a sign-in that ends. */
   draft?: string;
   children: ComponentChildren;
 }
@@ -57,7 +58,7 @@ export function Form({ class: className = "", action, onSubmit, disposable, draf
   const element = useRef<HTMLFormElement>(null);
   const [edits] = useState(() => new Edits());
   const [faults, setFaults] = useState(NO_FAULTS);
-  const warning = useLeavingWarning(element, disposable ? undefined : edits, draft);
+  const warning = useLeavingWarning(element, disposable ? undefined : edits, draft, useContext(SessionContext)?.kept);
 
   function show(found: ReadonlyMap<Control, string>): void {
     setFaults(found);

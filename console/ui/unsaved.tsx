@@ -2,10 +2,9 @@
 
 import type { RefObject, VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Kept } from "../shell/kept.js";
 import { type Control, controlsOf, FieldError } from "./faults.js";
 
-/** In sessionStorage, with a form's `draft` after it. */
-const DRAFT = "errand.draft.";
 const QUOTED = 300;
 
 const isCheckable = (control: Control): control is HTMLInputElement => ["checkbox", "radio"].includes(control.type);
@@ -77,16 +76,16 @@ export function confirmLeaving(leave: () => void, stay?: () => void, within?: El
 }
 
 /** For when a sign-in ends under someone's hands, and there is no asking. They get the text back after the next one. */
-export function keepDrafts(): void {
+export function keepDrafts(kept: Kept): void {
   for (const { edits, draft } of unsaved()) {
     const typed = edits.controls().flatMap(({ name, value, type }) => (type === "password" ? [] : [[name, value]]));
-    if (draft) sessionStorage.setItem(DRAFT + draft, JSON.stringify(Object.fromEntries(typed)));
+    if (draft) kept.set(draft, Object.fromEntries(typed));
   }
 }
 
-async function restoreDraft(form: HTMLFormElement, draft: string): Promise<void> {
-  const typed: Record<string, string> = JSON.parse(sessionStorage.getItem(DRAFT + draft) ?? "{}");
-  sessionStorage.removeItem(DRAFT + draft);
+async function restoreDraft(form: HTMLFormElement, kept: Kept, draft: string): Promise<void> {
+  const typed = kept.get<Record<string, string>>(draft) ?? {};
+  kept.set(draft, undefined);
   for (const [name, value] of Object.entries(typed)) {
     const control = controlsOf(form).find((control) => control.name === name);
     if (!control) continue;
@@ -129,6 +128,7 @@ export function useLeavingWarning(
   form: RefObject<HTMLFormElement | null>,
   edits: Edits | undefined,
   draft: string | undefined,
+  kept: Kept | undefined,
 ): VNode | null {
   const [asking, setAsking] = useState<{ answer(discard: boolean): void }>();
   useLayoutEffect(() => {
@@ -136,7 +136,7 @@ export function useLeavingWarning(
     if (!element || !edits) return;
     const own: GuardedForm = { edits, draft, element, ask: (answer) => setAsking({ answer }) };
     guarded.add(own);
-    if (draft) void restoreDraft(element, draft);
+    if (draft && kept) void restoreDraft(element, kept, draft);
     return () => void guarded.delete(own);
   }, [edits, draft]);
   if (!asking) return null;
