@@ -46,7 +46,7 @@ import { fileFields } from "./features/files/config.js";
 import { filesFeature } from "./features/files/index.js";
 import { inboxFeature } from "./features/inbox/index.js";
 import { llmAgent } from "./features/llm/config.js";
-import { llmFeature } from "./features/llm/index.js";
+import { costOfSteps, llmFeature } from "./features/llm/index.js";
 import { oauthFields } from "./features/llm/oauth/config.js";
 import { mcpFields } from "./features/mcp/config.js";
 import { mcpFeature } from "./features/mcp/index.js";
@@ -176,7 +176,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
   const inbox = inboxFeature(base, tasks);
   const files = filesFeature(base, inbox.ownersShowing);
   const models = await modelsFeature(base, access);
-  const billing = await billingFeature(base, access);
+  const billing = await billingFeature(base, access, { ofSteps: costOfSteps, ofOpenCall: models.costOfOpenCall });
   const x402 = await x402Feature(base, access, () => dispatcher);
   const llm = llmFeature(base, models.targets, {
     traceparent: () => tracer?.traceparent(),

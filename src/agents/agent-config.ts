@@ -5,19 +5,41 @@ import { duration } from "../protocol/duration.js";
 
 // The pieces of errand.yaml that every kind of agent shares.
 
+const AMOUNT = "Expected an amount such as 0.05, with at most 6 decimals";
+const amount = z
+  .union([z.string(), z.number().transform(String)], AMOUNT)
+  .pipe(z.string().regex(/^\d{1,9}(\.\d{1,6})?$/, AMOUNT));
+const currency = z.literal("USDh").optional();
+
 export const pricing = z
   .strictObject({
-    model: z.enum(["per_call", "free"]),
-    amount: z
-      .union([z.string(), z.number().transform(String)])
-      .pipe(z.string().regex(/^\d{1,9}(\.\d{1,6})?$/, "Expected an amount such as 0.05, with at most 6 decimals"))
-      .optional(),
-    currency: z.literal("USDh").optional(),
+    model: z.enum(["per_call", "free"], {
+      error: ({ input }) => (input === "per_use" ? "Only an LLM agent can be priced per_use. Use per_call" : undefined),
+    }),
+    amount: amount.optional(),
+    currency,
   })
   .refine(({ model, amount }) => model === "free" || amount !== undefined, {
     path: ["amount"],
     error: "A per_call price needs an amount",
   });
+
+/** The bound is low enough to catch a percentage that is written as 25. */
+const MARGIN = "Expected a fraction from 0 to 9, such as 0.25 for 25%";
+
+export const llmPricing = z.discriminatedUnion(
+  "model",
+  [
+    pricing,
+    z.strictObject({
+      model: z.literal("per_use"),
+      maxAmount: amount.refine((text) => Number(text) !== 0, "Expected an amount above zero"),
+      margin: z.number(MARGIN).min(0, MARGIN).max(9, MARGIN).default(0),
+      currency,
+    }),
+  ],
+  "Expected a price whose model is per_call, per_use or free",
+);
 
 export const requiresRole = roleOrRoles;
 

@@ -1,4 +1,5 @@
 import { type Address, pathOf, type ReplyShape } from "../protocol/address.js";
+import type { UsePrice } from "../protocol/log.js";
 import type { AgentExtension, AgentProvider, DataSchemas } from "../protocol/types.js";
 import type { Skill } from "./skill.js";
 
@@ -14,6 +15,20 @@ export interface Pricing {
   payee?: string;
 }
 
+/** Only an LLM agent has it. */
+export interface PricingByUse extends UsePrice, Pick<Pricing, "currency" | "payee"> {
+  model: "per_use";
+}
+
+export const usePriceOf = ({ pricing }: Agent): UsePrice | undefined =>
+  pricing?.model === "per_use" ? { maxAmount: pricing.maxAmount, margin: pricing.margin } : undefined;
+
+/** The most that a task can cost, as a decimal string. */
+export function highestPriceOf({ pricing }: Agent): string {
+  if (pricing?.model === "per_use") return pricing.maxAmount;
+  return (pricing?.model === "per_call" && pricing.amount) || "0";
+}
+
 /** An agent of any kind is a description and some skills. It is replaced as a whole, never changed. */
 export interface Agent {
   id: string;
@@ -25,7 +40,7 @@ export interface Agent {
   documentationUrl?: string;
   iconUrl?: string;
   extensions?: AgentExtension[];
-  pricing?: Pricing;
+  pricing?: Pricing | PricingByUse;
   skills: ReadonlyMap<string, Skill>;
   /** By the id of a skill whose data is checked elsewhere, as at a remote agent. They are only published. */
   schemas?: ReadonlyMap<string, DataSchemas>;

@@ -21,7 +21,7 @@ import type {
   SendMessageResponse,
   Task,
 } from "../protocol/types.js";
-import { type Agent, servedAt } from "./agent.js";
+import { type Agent, servedAt, usePriceOf } from "./agent.js";
 import type { Call, TaskHook, TaskOperations } from "./call.js";
 import { wasDeleted } from "./deleted-agents.js";
 import { replyWithinOf } from "./handler.js";
@@ -339,6 +339,7 @@ export class Dispatcher implements TaskOperations {
       traceparent,
       hops,
       account,
+      usePrice: usePriceOf(agent),
     };
     if (request.configuration) {
       const { taskPushNotificationConfig: _, ...configuration } = request.configuration;

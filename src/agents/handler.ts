@@ -77,6 +77,7 @@ function taskOf({ id, contextId, agent, skill, message: stored, origin, retry }:
     traceparent: origin.traceparent,
   };
   if (retry) task.retryOf = retry.earlier.at(-1);
+  if (origin.usePrice) task.maxCost = Number(origin.usePrice.maxAmount) / (1 + origin.usePrice.margin);
   if (isWide) mergeOnFirstUse(origin.input ? [task] : [task, task.input as object], merge);
   return task;
 }

@@ -41,6 +41,8 @@ export interface A2ATask<Data = unknown> {
   traceparent?: string;
   /** The id of the task whose retry this is. */
   retryOf?: string;
+  /** In a task that is priced by use, the USD that its models may cost before the price passes its maximum. */
+  maxCost?: number;
 }
 
 export interface StreamTaskResult<Output = unknown> {

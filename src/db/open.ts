@@ -22,6 +22,7 @@ import { deletedAgents } from "./migrations/020-deleted-agents.js";
 import { unpushedCommits } from "./migrations/021-unpushed-commits.js";
 import { sales } from "./migrations/022-sales.js";
 import { overview } from "./migrations/023-overview.js";
+import { usePrices } from "./migrations/024-use-prices.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -51,6 +52,7 @@ const MIGRATIONS: readonly Migration[] = [
   unpushedCommits,
   sales,
   overview,
+  usePrices,
 ];
 
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";

@@ -56,7 +56,7 @@ export interface Feature {
   agents?: Agent[];
   /** How a record that was made through the API becomes an agent, by its kind. */
   kinds?: Record<string, AgentBuilder>;
-  hook?: TaskHook;
+  hook?: TaskHook | TaskHook[];
   jobs?: Record<string, JobKind>;
   erasure?: ErasurePart;
   routes?: Routes;

@@ -33,6 +33,15 @@ export interface Origin {
   hops?: number;
   /** The credit account to charge in place of the caller's own. */
   account?: string;
+  /** The agent's price when the task began, if that was by use. */
+  usePrice?: UsePrice;
+}
+
+export interface UsePrice {
+  /** A decimal string. */
+  maxAmount: string;
+  /** What is added to the model's cost, as a fraction of it. */
+  margin: number;
 }
 
 /** A copy, which a skill may change. */

@@ -7,6 +7,12 @@ import type { Skill } from "../skill.js";
 
 const DEFAULT_MODES = ["text/plain", "application/json"];
 
+function published(pricing: NonNullable<Agent["pricing"]>): Metadata {
+  const { model, currency = "USDh" } = pricing;
+  if (pricing.model === "per_use") return { model, maxAmount: pricing.maxAmount, margin: pricing.margin, currency };
+  return model === "free" ? { model } : { model, amount: pricing.amount, currency };
+}
+
 export interface CardIssuer {
   name: string;
   discoveryUrl: string;
@@ -102,7 +108,6 @@ export function buildCard(agent: Agent, view: CardView): AgentCard {
     ([id, skill]) => view.extended || !skill.hidden || id === agent.address?.skill,
   );
   const offered = [...extensions(agent, skills), ...view.extensions];
-  const { model, amount, currency = "USDh" } = pricing ?? {};
   return {
     name,
     description,
@@ -121,7 +126,7 @@ export function buildCard(agent: Agent, view: CardView): AgentCard {
     defaultInputModes: [...DEFAULT_MODES],
     defaultOutputModes: [...DEFAULT_MODES],
     skills: skills.map(describeSkill),
-    ...(model && { "x-homie-pricing": model === "free" ? { model } : { model, amount, currency } }),
+    ...(pricing && { "x-homie-pricing": published(pricing) }),
   };
 }
 

@@ -68,12 +68,13 @@ export const list: Action = withAgent(async ({ found: { card } }, flags) => {
 });
 
 export const card: Action = withAgent(async ({ found: { card, json }, endpoint }, flags) => {
-  const price = json["x-homie-pricing"] as { model?: string; amount?: string; currency?: string } | undefined;
+  const price = json["x-homie-pricing"] as Record<string, string | undefined> | undefined;
+  const amount = price?.maxAmount ? `By use, up to ${price.maxAmount}` : price?.amount;
   const rows = [
     ["Name", `${card.name} ${card.version}`],
     ["Description", card.description],
     ["Provider", card.provider?.organization],
-    ["Price", price && (price.amount ? `${price.amount} ${price.currency ?? "USDh"} a call` : `${price.model}`)],
+    ["Price", price && (amount ? `${amount} ${price.currency ?? "USDh"} a call` : `${price.model}`)],
     ["Profile", endpoint.profile],
     ["Streaming", endpoint.streaming ? "yes" : "no"],
     ["Security", Object.keys(card.securitySchemes ?? {}).join(", ")],

@@ -1,6 +1,6 @@
 import type { Effect, Sql, Transaction } from "../../db/database.js";
 import type { Approvers, RelayedQuestion } from "../../protocol/approvers.js";
-import type { Entry } from "../../protocol/log.js";
+import { type Entry, type StatusEntry, setsStatus } from "../../protocol/log.js";
 import type { ENDERS, PHASES, WAIT_TYPES } from "../../protocol/states.js";
 import type { Metadata, TaskState } from "../../protocol/types.js";
 
@@ -160,6 +160,15 @@ export interface Change {
 
 /** Undos may add entries after a task's end, so its state alone does not tell. */
 export const endsTask = ({ before, row }: Change): boolean => row.phase === "ended" && before.phase !== "ended";
+
+/** For an effect of a change that ends its task. Entries are stored after their effects, so observers get this with the end. */
+export function addToFinalEvent(change: Change, metadata: Metadata): void {
+  const at = change.entries.findLastIndex(setsStatus);
+  const final = change.entries[at] as StatusEntry;
+  const entry = { ...final, metadata: { ...final.metadata, ...metadata } };
+  change.entries = change.entries.with(at, entry);
+  change.json = change.json.with(at, JSON.stringify(entry));
+}
 
 /** Why a task cannot be deleted now. */
 export interface Hold {

@@ -10,6 +10,8 @@ export const GRANTS = "platform:grants";
 export const FEES = "platform:fees";
 /** What callers have paid towards the wallet's x402 payments. */
 export const WALLET = "platform:x402";
+/** What callers have paid towards the operator's bills for models. */
+export const MODELS = "platform:models";
 
 /** Earns the provider's share of an agent that no key has listed. */
 export const agentAccount = (agentId: string): string => `agent:${agentId}`;

@@ -1,3 +1,4 @@
+import { highestPriceOf } from "../../agents/agent.js";
 import type { TaskHook } from "../../agents/call.js";
 import { type Database, type Effect, locking, type Sql, type SqlSyntax, type Transaction } from "../../db/database.js";
 import { findTask } from "../../engine/store/task-queries.js";
@@ -17,7 +18,7 @@ import {
 import { MILLION, toDecimal, toMillionths } from "./amount.js";
 
 /** The migration describes the columns. */
-interface Reservation {
+export interface Reservation {
   task: string;
   agent: string;
   account: string;
@@ -31,12 +32,17 @@ export function findReservation(sql: Sql, task: string): Promise<Reservation | u
   return sql.get("SELECT * FROM reservations WHERE task = ?", [task]);
 }
 
+/** Deletes it as it is read, so that only one transaction ever gets it. */
+export function takeReservation(tx: Transaction, task: string): Promise<Reservation | undefined> {
+  return tx.get("DELETE FROM reservations WHERE task = ? RETURNING *", [task]);
+}
+
 export async function setPaid(tx: Transaction, task: string, paid: number): Promise<void> {
   await tx.run("UPDATE reservations SET paid = ? WHERE task = ?", [paid, task]);
 }
 
 /** The caller's cancel reaches the task's children too. */
-async function canceledByCaller(tx: Transaction, { ender, parent }: TaskRow): Promise<boolean> {
+export async function canceledByCaller(tx: Transaction, { ender, parent }: TaskRow): Promise<boolean> {
   const above = ender === "parent" && parent && (await findTask(tx, parent));
   return ender === "caller" || (!!above && canceledByCaller(tx, above));
 }
@@ -46,43 +52,46 @@ async function owes(tx: Transaction, row: TaskRow, { paid }: Reservation): Promi
   return row.state === "TASK_STATE_COMPLETED" || paid > 0 || (row.output > 0 && canceledByCaller(tx, row));
 }
 
-/** What the provider got on the chain counts towards its share, so that it is not paid twice. */
-function charge({ account, payee, price, fee, paid }: Reservation): Posting[] {
-  const share = Math.max(price - fee - paid, 0);
+/** Moves `price` from what an account has reserved to those who earn it. */
+export function payment(account: string, price: number, shares: [earner: string, amount: number][]): Posting[] {
   const postings = new Map([[account, { account, available: 0, reserved: -price }]]);
-  const earn = (earner: string, amount: number): void => {
+  for (const [earner, amount] of shares) {
     // One account may play two parts, as a provider does that calls its own agent.
     const posting = postings.get(earner) ?? { account: earner, available: 0, reserved: 0 };
     if (amount > 0) postings.set(earner, { ...posting, available: posting.available + amount });
-  };
-  earn(payee, share);
-  earn(WALLET, paid);
-  earn(FEES, price - paid - share);
+  }
   return [...postings.values()];
 }
 
-function reserve(syntax: SqlSyntax, platformShare: number, terms: Omit<Reservation, "fee" | "paid">): Effect {
+/** What the provider got on the chain counts towards its share, so that it is not paid twice. */
+function charge({ account, payee, price, fee, paid }: Reservation): Posting[] {
+  const share = Math.max(price - fee - paid, 0);
+  return payment(account, price, [
+    [payee, share],
+    [WALLET, paid],
+    [FEES, price - paid - share],
+  ]);
+}
+
+export function reserve(syntax: SqlSyntax, terms: Omit<Reservation, "paid">, costs: "costs" | "may cost up to"): Effect {
   const { task, agent, account, price } = terms;
   checkCallerAccount(account);
-  // Rounded down, so an odd millionth goes to the provider.
-  const fee = Number((BigInt(price) * BigInt(Math.round(platformShare * MILLION))) / BigInt(MILLION));
   return locking(LEDGER_LOCK, async (tx) => {
     const postings = [{ account, available: -price, reserved: price }];
     const transfer = { id: `start:${task}`, kind: "reserve", task, agent, postings } as const;
     const [{ available: left }] = (await postTransfer(tx, syntax, transfer)) as [Posting];
     if (left < 0) {
       const metadata = { account, price: toDecimal(price), available: toDecimal(left + price) };
-      const message = `A call costs ${metadata.price} ${price === MILLION ? "credit" : "credits"}, and the account "${account}" has ${metadata.available}.`;
+      const message = `A call ${costs} ${metadata.price} ${price === MILLION ? "credit" : "credits"}, and the account "${account}" has ${metadata.available}.`;
       throw new A2AError("PAYMENT_REQUIRED", `${message} Ask the operator for more.`, { metadata });
     }
-    const row: Reservation = { ...terms, fee, paid: 0 };
+    const row: Reservation = { ...terms, paid: 0 };
     tx.insertMany("reservations", ["task", "agent", "account", "payee", "price", "fee", "paid"], [row]);
   });
 }
 
 async function settle(tx: Transaction, syntax: SqlSyntax, row: TaskRow): Promise<void> {
-  // Deleted as it is read, so that only one transaction ever gets it.
-  const reservation = await tx.get<Reservation>("DELETE FROM reservations WHERE task = ? RETURNING *", [row.id]);
+  const reservation = await takeReservation(tx, row.id);
   if (!reservation) return;
   const { task, agent, account, price } = reservation;
   const outcome = (await owes(tx, row, reservation))
@@ -104,14 +113,17 @@ export function chargesHook(db: Database, platformShare: number): TaskHook {
   const { syntax } = db;
   return {
     name: "credits",
-    admit({ call: { agent, caller, account = accountOf(caller) }, taskId, answers, retryOf }) {
-      if (answers || (agent.pricing?.model !== "per_call" && !retryOf)) return undefined;
-      const { amount = "0", payee = agentAccount(agent.id) } = agent.pricing ?? {};
-      const hold = (price: number): Effect | undefined =>
-        price > 0
-          ? reserve(syntax, platformShare, { task: taskId, agent: agent.id, account, payee, price })
-          : undefined;
-      return retryOf ? priceLeft(db, retryOf).then(hold) : hold(toMillionths(amount));
+    admit({ call: { agent, caller, usePrice, account = accountOf(caller) }, taskId, answers, retryOf }) {
+      const { pricing } = agent;
+      if (answers || (retryOf ? usePrice : pricing?.model !== "per_call")) return undefined;
+      const payee = pricing?.payee ?? agentAccount(agent.id);
+      const hold = (price: number): Effect | undefined => {
+        // Rounded down, so an odd millionth goes to the provider.
+        const fee = Number((BigInt(price) * BigInt(Math.round(platformShare * MILLION))) / BigInt(MILLION));
+        const terms = { task: taskId, agent: agent.id, account, payee, price, fee };
+        return price > 0 ? reserve(syntax, terms, "costs") : undefined;
+      };
+      return retryOf ? priceLeft(db, retryOf).then(hold) : hold(toMillionths(highestPriceOf(agent)));
     },
     effectOf: (change) => (endsTask(change) ? locking(LEDGER_LOCK, (tx) => settle(tx, syntax, change.row)) : undefined),
   };

@@ -4,6 +4,7 @@ import { chargesHook } from "./charges.js";
 import type { billingFields, WalletSettings } from "./config.js";
 import type { Ledger } from "./ledger.js";
 import type { Payer } from "./payments.js";
+import { type ModelCosts, useChargesHook } from "./use-charges.js";
 
 export interface Billing extends Feature {
   ledger(): Promise<Ledger>;
@@ -28,7 +29,7 @@ async function createPayer({ db, vault, log }: Base, settings: WalletSettings): 
 }
 
 /** Credits, the prices of agents, and payments by x402. */
-export async function billingFeature(base: Base<typeof billingFields>, access: Access): Promise<Billing> {
+export async function billingFeature(base: Base<typeof billingFields>, access: Access, costs: ModelCosts): Promise<Billing> {
   const { config, db, vault, registry } = base;
   const agentName = (id: string): string | undefined => (registry.runnable(id) ?? registry.deleted(id))?.name;
   const ledger = async (): Promise<Ledger> => new (await import("./ledger.js")).Ledger(db, access.owners, agentName);
@@ -36,7 +37,7 @@ export async function billingFeature(base: Base<typeof billingFields>, access: A
     ledger,
     // A command beside the server neither loads the wallet's packages nor needs them.
     payer: config.serving && config.wallet ? await createPayer(base, config.wallet) : undefined,
-    hook: chargesHook(db, config.credits.platformShare),
+    hook: [chargesHook(db, config.credits.platformShare), useChargesHook(db, config.credits.platformShare, costs)],
     async apiRoutes(app) {
       const [{ creditRoutes }, { Payments }] = await Promise.all([import("./routes.js"), import("./payments.js")]);
       const earnings = new (await import("./earnings.js")).Earnings(db, config.credits.platformShare);

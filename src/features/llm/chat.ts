@@ -141,7 +141,8 @@ class Chat {
 
   async #callModel(): Promise<ModelStep | Deferred> {
     const { schema } = this;
-    const { model, systemPrompt, maxSteps, temperature, maxOutputTokens, budget, providerOptions } = this.agent;
+    const { model, systemPrompt, maxSteps, temperature, maxOutputTokens, providerOptions } = this.agent;
+    const budget = Math.min(this.agent.budget ?? Infinity, this.task.maxCost ?? Infinity);
     const [first, previous] = [this.#steps[0], this.#steps.at(-1)];
     const offer = await this.toolbox.offer(this.task.caller, [
       ...(previous?.unavailable ?? []),
@@ -171,15 +172,26 @@ class Chat {
         prefer: previous?.target,
         // After tools, no target may have anything to add. A failure would make the caller ask for their work again.
         requireAnswer: !first || schema !== undefined,
-        budget: budget === undefined ? undefined : Math.max(0, budget - (this.#usage().cost ?? 0)),
+        budget: budget === Infinity ? undefined : Math.max(0, budget - (this.#usage().cost ?? 0)),
       },
     });
+    try {
+      return { ...(await this.#stepOf(reply, offer, { last, repairs })), ...(!first && { referenced }) };
+    } catch (error) {
+      throw error instanceof SkillError ? Object.assign(error, { answerCost: reply.report.cost }) : error;
+    }
+  }
+
+  /** Throws if the turn cannot go on from this answer. */
+  async #stepOf(reply: Reply, offer: OfferedTools, { last, repairs }: Record<"last" | "repairs", boolean>): Promise<ModelStep> {
+    const { schema } = this;
+    const { unavailable } = offer;
     const before = [...(this.#memory ?? []).flatMap(({ messages }) => messages), ...this.#messages];
     const { content, rulings } = await ruleOnCalls(reply.content, offer, before);
     if (last && rulings.length > 0) {
       const when = repairs
         ? "when it was to repair its answer"
-        : `after ${maxSteps} steps, which is this agent's limit`;
+        : `after ${this.agent.maxSteps} steps, which is this agent's limit`;
       throw new SkillError(`The model still wanted tools ${when}.`);
     }
     const { text, finishReason, report } = reply;
@@ -192,7 +204,6 @@ class Chat {
     }
     const usage = { inputTokens: report.inputTokens, outputTokens: report.outputTokens, cost: report.cost };
     const step: ModelStep = { content, rulings, text, target: report.target, finishReason, usage, unavailable };
-    if (!first) step.referenced = referenced;
     if (!schema) return step;
     return { ...step, text: "", ...(rulings.length === 0 && (await schema.judge(reply, repairs))) };
   }

@@ -34,7 +34,6 @@ export async function checkSettings(
   { id, ...settings }: LlmSettings & { id: string },
   declared: readonly string[],
 ): Promise<void> {
-  for (const warning of warningsOn(settings, targets)) log.warn(`agents.${id}.${warning}`);
   for (const [name, skill] of registry.internal(toolsAgentId(id))?.skills ?? []) {
     if (skill.data || !("inputSchema" in skill || "parameters" in skill)) continue;
     log.warn(
@@ -45,6 +44,7 @@ export async function checkSettings(
   try {
     if (targets.providers.length > 0) targets.route(settings.model);
     else log.warn({ agent: id }, NO_PROVIDER);
+    for (const warning of await warningsOn(settings, targets)) log.warn(`agents.${id}.${warning}`);
     key = "outputSchema";
     if (settings.outputSchema) await compileSchema(settings.outputSchema);
     for (const [name, { inputSchema, agent, skill }] of Object.entries(settings.tools)) {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { agentFields, consentFrom, retentionField, webhookSecret } from "../../agents/agent-config.js";
+import { agentFields, consentFrom, llmPricing, retentionField, webhookSecret } from "../../agents/agent-config.js";
 import { deadline, httpHeaders, httpUrl } from "../models/config.js";
 import { OAUTH_MISPLACED, oauthSettings, takesUserTokens } from "./oauth/config.js";
 
@@ -90,6 +90,7 @@ export const llmAgent = z
     kind: z.literal("llm"),
     ...agentFields,
     ...retentionField,
+    pricing: llmPricing.optional(),
     model: z.string().min(1).default("auto"),
     systemPrompt: z.string().optional(),
     ...chatFields,

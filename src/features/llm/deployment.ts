@@ -1,7 +1,7 @@
 // The deployments API's form of an agent. Its names are those of Keiki's developer API.
 
 import { z } from "zod";
-import { pricing, requiresRole, webhookSecret } from "../../agents/agent-config.js";
+import { llmPricing, requiresRole, webhookSecret } from "../../agents/agent-config.js";
 import { isObject } from "../../protocol/json.js";
 import { httpHeaders, httpUrl } from "../models/config.js";
 import { chatFields, inputSchema, permission, toolName } from "./config.js";
@@ -35,7 +35,7 @@ const agent = z.strictObject({
   ask_user: chatFields.askUser.describe("Lets the model put questions to the caller"),
   when_busy: chatFields.whenBusy.describe("For a message whose context is busy. The default is refuse"),
   provider_options: chatFields.providerOptions.describe("Passed to the model's vendor, under whose name they stand"),
-  pricing: pricing.optional(),
+  pricing: llmPricing.optional(),
   requires_role: requiresRole.optional().describe("Only a caller with this role, or with one of these, can call it"),
 });
 

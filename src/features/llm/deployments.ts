@@ -135,7 +135,7 @@ export class Deployments {
         const deleted = tool.executionType === "agent" && this.#deleted(tool.agentId, deployer);
         return deleted ? `${wasDeleted(deleted).message} The model is not offered the tool "${tool.name}".` : [];
       }),
-      ...warningsOn(settingsOf(given), targets),
+      ...(await warningsOn(settingsOf(given), targets)),
     ];
     return { ...(await this.get(id, baseUrl)), webhook_secret: made, warnings };
   }

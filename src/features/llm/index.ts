@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import type { Agent } from "../../agents/agent.js";
 import type { AgentRecord } from "../../agents/registry.js";
 import type { A2ASkillHandler, Skill } from "../../agents/skill.js";
+import type { Entry } from "../../protocol/log.js";
 import { agentsOfKind, type Base, type Feature, type SkillFiles } from "../feature.js";
 import { type modelFields, replyTimeFor } from "../models/config.js";
 import type { Targets } from "../models/targets.js";
@@ -69,6 +70,13 @@ function moduleTools({ id, tools, timeout }: LlmSettings & { id: string }, baseD
   return files.length > 0
     ? [{ files, build: (skills) => ({ ...about, skills: new Map([...skills].map(timed)) }) }]
     : [];
+}
+
+/** For pricing by use. Whoever has stored a model's step has loaded its code already. */
+export async function costOfSteps(entries: readonly Entry[]): Promise<number> {
+  if (!entries.some(({ type }) => type === "step")) return 0;
+  const { costOf } = await import("./steps.js");
+  return entries.reduce((sum, entry) => sum + costOf(entry), 0);
 }
 
 /** Agents that are a model with tools, from the config file and from deployments. Only a server has `targets`. */

@@ -1,8 +1,10 @@
 // The results of a task's steps. They are stored, and are the agent's memory, so their shape must stay readable.
 
 import { isObject } from "../../protocol/json.js";
+import type { Entry } from "../../protocol/log.js";
 import type { Part } from "../../protocol/types.js";
 import { userContent } from "../models/chat.js";
+import { toNano } from "../models/prices.js";
 import type { Prompt, PromptMessage } from "../models/types.js";
 
 export const MODEL_STEP = "model";
@@ -49,6 +51,13 @@ export interface ModelStep {
   output?: { data: unknown };
   /** What the model is told if it does not. */
   repair?: string;
+}
+
+/** In billionths of a dollar, what the answer in a model's step has cost. A step that failed over its answer has `answerCost`. */
+export function costOf(entry: Entry): number {
+  if (entry.type !== "step" || entry.name !== MODEL_STEP) return 0;
+  const usd = entry.error?.fields?.answerCost ?? (entry.result as Partial<ModelStep> | undefined)?.usage?.cost;
+  return typeof usd === "number" ? toNano(usd) : 0;
 }
 
 export interface ToolOutcome {

@@ -1,4 +1,5 @@
 import { isObject } from "../../protocol/json.js";
+import { loadPrices } from "../models/prices.js";
 import type { Targets } from "../models/targets.js";
 import { OPTION_NAMES } from "../models/vendors/quirks.js";
 import type { LlmSettings } from "./config.js";
@@ -30,8 +31,20 @@ function strayKeywords(schema: unknown, at: string): string[] {
   });
 }
 
-/** The settings that are valid, and still do not do what they seem to. */
-export function warningsOn({ tools, outputSchema, providerOptions = {} }: LlmSettings, targets: Targets): string[] {
+async function unpriced({ pricing, model }: LlmSettings, targets: Targets): Promise<string[]> {
+  if (pricing?.model !== "per_use" || targets.providers.length === 0) return [];
+  const warnings: string[] = [];
+  for (const target of targets.route(model).targets) {
+    if ((await loadPrices(target.provider))(target.model)) continue;
+    const remedy = `Set its inputPrice and outputPrice under providers.${target.provider.id}.models.`;
+    warnings.push(`pricing is per_use, so ${target.id}, whose price is unknown, is never asked. ${remedy}`);
+  }
+  return warnings;
+}
+
+/** The settings that are valid, and still do not do what they seem to. Its model must be one that `targets` has. */
+export async function warningsOn(settings: LlmSettings, targets: Targets): Promise<string[]> {
+  const { tools, outputSchema, providerOptions = {} } = settings;
   const ids = targets.providers.flatMap(({ id, type }) => (type === "openai-compatible" ? id : []));
   const known = new Set([...OPTION_NAMES, ...ids]);
   const stray = Object.keys(providerOptions).filter((name) => !known.has(name));
@@ -41,5 +54,6 @@ export function warningsOn({ tools, outputSchema, providerOptions = {} }: LlmSet
       strayKeywords(inputSchema, `tools.${name}.inputSchema`),
     ),
     ...stray.map((name) => `providerOptions.${name} reaches no provider. Use one of: ${[...known].join(", ")}.`),
+    ...(await unpriced(settings, targets)),
   ];
 }

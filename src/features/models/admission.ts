@@ -68,6 +68,7 @@ interface AdmissionRequest {
   /** What is left of the request's budget, and the key's whole cap, in USD. */
   budget: number | undefined;
   cap: number | undefined;
+  storesAhead?: boolean;
 }
 
 interface Refusal {
@@ -167,11 +168,11 @@ async function reserve(tx: Transaction, db: Database, request: AdmissionRequest,
  * same moment on any node count against each other.
  */
 export async function admit(db: Database, request: AdmissionRequest): Promise<Admission> {
-  const { target, budget, cap } = request;
+  const { target, budget, cap, storesAhead } = request;
   const byBudget =
     budget === undefined ? Infinity : affordableTokens(request, budget, `the budget of ${formatUsd(budget)}`);
   if (typeof byBudget !== "number") return { refusal: byBudget };
-  if (cap === undefined && !target.provider.quota)
+  if (cap === undefined && !target.provider.quota && !storesAhead)
     return { maxOutputTokens: limitOf(request, byBudget), stored: false };
   return db.transaction((tx) => reserve(tx, db, request, byBudget));
 }

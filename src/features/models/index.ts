@@ -1,6 +1,7 @@
 import type { Access } from "../../access/access.js";
 import type { Metering, ModelSource } from "../../agents/handler.js";
 import { type A2ATask, type Skill, SkillError } from "../../agents/skill.js";
+import type { Sql } from "../../db/database.js";
 import { invalidField } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import { sponsorOf } from "../../protocol/owners.js";
@@ -9,9 +10,9 @@ import type { Base, Feature } from "../feature.js";
 import { modelSkills } from "./built-in.js";
 import { callDeletion } from "./call-deletion.js";
 import { CallLog } from "./call-log.js";
-import { sumOfTask, type Totals } from "./call-rows.js";
+import { listModelCalls, sumOfTask, type Totals } from "./call-rows.js";
 import { type modelFields, replyTimeFor } from "./config.js";
-import { toUsd } from "./prices.js";
+import { tokensInBytes, toNano, toUsd } from "./prices.js";
 import type { Router } from "./router.js";
 import { NO_PROVIDER, Targets } from "./targets.js";
 import type { Spender } from "./types.js";
@@ -24,6 +25,8 @@ export interface Models extends Feature {
   skills?: Record<string, Skill>;
   targets?: Targets;
   tokensOf(taskId: string): Promise<Pick<Totals, "input" | "output">>;
+  /** In billionths of a dollar, an estimate for a task's latest call, which has written so many bytes. */
+  costOfOpenCall(sql: Sql, taskId: string, bytes: number): Promise<number>;
 }
 
 /** Data, links and text files count too, where other limits know only of text parts. */
@@ -41,9 +44,17 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
     const { input, output } = await sumOfTask(db, taskId);
     return { input, output };
   };
-  const spenderOf = ({ id, agent, caller }: A2ATask): Spender => {
+  const spenderOf = ({ id, agent, caller, maxCost }: A2ATask): Spender => {
     const owner = sponsorOf(caller.id);
-    return { task: id, agent, owner, cap: () => access.limitsOf(owner)?.spendingCap ?? undefined };
+    const storesAhead = maxCost !== undefined;
+    return { task: id, agent, owner, storesAhead, cap: () => access.limitsOf(owner)?.spendingCap ?? undefined };
+  };
+  let opened: Promise<Router> | undefined;
+  const costOfOpenCall: Models["costOfOpenCall"] = async (sql, taskId, bytes) => {
+    const call = (await listModelCalls(sql, taskId)).at(-1);
+    if (!call) return 0;
+    const price = call.outcome === "unfinished" && (await opened)?.priceOf(call.provider, call.model);
+    return price ? toNano(price({ input: call.input, output: tokensInBytes(bytes) })) : (call.cost ?? 0);
   };
   const metered = new CallLog(db, log);
   const metering: Metering = {
@@ -53,11 +64,10 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
       return { requests, inputTokens: input, outputTokens: output, cost: unpriced > 0 ? null : toUsd(cost) };
     },
   };
-  if (!config.loadsSkills) return { tokensOf, metering, hook: { name: "models", deleted } };
+  if (!config.loadsSkills) return { tokensOf, costOfOpenCall, metering, hook: { name: "models", deleted } };
   const targets = new Targets(config);
   const hasProvider = targets.providers.length > 0;
   const { waitUpTo } = config.routing;
-  let opened: Promise<Router> | undefined;
   const router = (): Promise<Router> =>
     (opened ??= import("./router.js").then(({ Router }) => Router.open({ db, log, targets, routing: config.routing })));
   const { routedModel } = hasProvider ? await import("./routed-model.js") : {};
@@ -72,6 +82,7 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
     targets,
     skills,
     tokensOf,
+    costOfOpenCall,
     metering,
     model(run, name = "auto") {
       if (!routedModel) throw Object.assign(new SkillError(NO_PROVIDER), { code: "no-model" });

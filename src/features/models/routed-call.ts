@@ -145,7 +145,8 @@ export class RoutedCall {
     const { options, budget, spender, signal } = this.request;
     const call = this.#open(candidate);
     const left = budget === undefined ? undefined : Math.max(0, budget - toUsd(this.#sum("cost")));
-    const request = { target, price: served.price, bounds, call, options, budget: left, cap: spender.cap() };
+    const money = { price: served.price, budget: left, cap: spender.cap() };
+    const request = { target, bounds, call, options, ...money, storesAhead: spender.storesAhead };
     const admission = await admit(db, request);
     if (admission.quotas) upstream.quotas = admission.quotas;
     const { refusal } = admission;

@@ -6,7 +6,7 @@ import { type Candidate, type ModelRequest, RoutedCall, type RouterServices } fr
 import type { ProviderStatus } from "./shapes.js";
 import { rank } from "./strategies.js";
 import { type Route, type Target, targetOf } from "./targets.js";
-import type { FinishPart } from "./types.js";
+import type { FinishPart, Price } from "./types.js";
 import { Upstream } from "./upstream.js";
 
 /** A skill may have left a call running that nothing aborts. */
@@ -54,6 +54,10 @@ export class Router {
     const running = new RoutedCall({ ...this.services, calls: this.#calls }, request, ranked).run();
     this.#running.add(running);
     return running.finally(() => this.#running.delete(running));
+  }
+
+  priceOf(provider: string, model: string): Price | undefined {
+    return this.upstreams.get(provider)?.find(model).price;
   }
 
   /** With `role`, the provider that `auto` likes best comes first. */

@@ -18,6 +18,8 @@ export interface Spender {
   agent: string;
   /** The key's id. */
   owner: string;
+  /** The task is priced by use, so a cancel on any node must find the call that is under way. */
+  storesAhead?: boolean;
   /** The key's spending cap as it is now, in USD. */
   cap(): number | undefined;
 }

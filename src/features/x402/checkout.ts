@@ -1,7 +1,7 @@
 // From a guest's message to the sale that it makes, pays for or repeats.
 
 import type { FastifyReply } from "fastify";
-import { agentUrl, servedPath } from "../../agents/agent.js";
+import { agentUrl, servedPath, usePriceOf } from "../../agents/agent.js";
 import type { Call } from "../../agents/call.js";
 import type { Dispatcher } from "../../agents/dispatcher.js";
 import { inSlices } from "../../capacity/slices.js";
@@ -265,7 +265,7 @@ export class Checkout {
       owner: (this.#anonymous ? holderOf(passFor(vault, id)) : caller).id,
       context,
       price,
-      details: { terms, version: asksForV1 ? 1 : 2, extension, fingerprint },
+      details: { terms, version: asksForV1 ? 1 : 2, extension, fingerprint, margin: usePriceOf(agent)?.margin },
       sealed: null,
       idempotency: this.#idempotency,
       payment: null,

@@ -1,5 +1,5 @@
 import type { Access } from "../../access/access.js";
-import type { Agent } from "../../agents/agent.js";
+import { type Agent, highestPriceOf } from "../../agents/agent.js";
 import type { TaskHook } from "../../agents/call.js";
 import type { Dispatcher } from "../../agents/dispatcher.js";
 import { locking } from "../../db/database.js";
@@ -37,7 +37,7 @@ function salesHook(sales: Sales): TaskHook {
           throw new A2AError("PAYMENT_REQUIRED", "The task has not been paid for.");
         });
       }
-      if (agent.pricing?.model !== "per_call" || !Number(agent.pricing.amount)) return undefined;
+      if (!Number(highestPriceOf(agent))) return undefined;
       // It would come out of what the payer is owed for other tasks.
       throw new A2AError(
         "PAYMENT_REQUIRED",

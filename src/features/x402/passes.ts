@@ -1,7 +1,7 @@
 // Who a caller with no account is. A pass is a secret that nothing stores: its digest is the id of its holder.
 
 import { createHmac } from "node:crypto";
-import type { Agent } from "../../agents/agent.js";
+import { type Agent, highestPriceOf } from "../../agents/agent.js";
 import { mayCall } from "../../agents/rights.js";
 import type { Vault } from "../../db/vault.js";
 import { A2AError } from "../../protocol/errors.js";
@@ -30,6 +30,6 @@ export const passFor = (vault: Vault, saleId: string): string =>
 
 /** In millionths of a credit, or 0 for an agent that guests cannot buy from. */
 export function priceForGuests({ agents }: X402Settings, agent: Agent | undefined): number {
-  if (agent?.pricing?.model !== "per_call" || !mayCall(ANONYMOUS, agent)) return 0;
-  return !agents || agents.includes(agent.id) ? toMillionths(agent.pricing.amount ?? "0") : 0;
+  if (!agent || !mayCall(ANONYMOUS, agent)) return 0;
+  return !agents || agents.includes(agent.id) ? toMillionths(highestPriceOf(agent)) : 0;
 }

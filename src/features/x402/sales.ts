@@ -32,6 +32,8 @@ export interface SaleDetails {
   fingerprint: string;
   /** Of the payment and the message that brought it, which only the payer can send again. */
   proof?: string;
+  /** Set if the task is priced by use. The sale's price is then its maximum. */
+  margin?: number;
   payer?: string;
   transaction?: string;
   /** Why it is `failed` or `unserved`. */

@@ -1,6 +1,7 @@
 // The job that takes a sale from a verified payment to its task, whatever becomes of the request that brought it.
 
 import type { Logger } from "pino";
+import type { Agent } from "../../agents/agent.js";
 import type { Dispatcher } from "../../agents/dispatcher.js";
 import type { Database } from "../../db/database.js";
 import type { Job, JobResult } from "../../db/jobs.js";
@@ -87,7 +88,9 @@ export class Settlements {
     const caller = guest(sale.owner);
     try {
       const today = await dispatcher.reach(sale.agent, caller, address);
-      const pricing = { model: "per_call", amount: toDecimal(sale.price), payee: today.pricing?.payee } as const;
+      const [amount, { margin }, payee] = [toDecimal(sale.price), sale.details, today.pricing?.payee];
+      const pricing: Agent["pricing"] =
+        margin === undefined ? { model: "per_call", amount, payee } : { model: "per_use", maxAmount: amount, margin, payee };
       const agent = { ...today, pricing };
       await dispatcher.start({ ...call, agent, caller, account: accountOf(sale), taskId: sale.id }, request);
     } catch (err) {

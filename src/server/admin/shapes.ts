@@ -225,7 +225,13 @@ export const agentSummary = z.object({
   requiresRole: z.array(z.string()).describe("The roles of which a caller needs one; empty if none is needed"),
   calls: z.array(z.string()).describe("The ids of the agents that are its tools"),
   pricing: z
-    .object({ model: z.enum(["per_call", "free"]), amount: z.string().optional(), currency: z.string().optional() })
+    .object({
+      model: z.enum(["per_call", "per_use", "free"]),
+      amount: z.string().optional(),
+      maxAmount: z.string().optional().describe("Of a price per_use"),
+      margin: z.number().optional().describe("Of a price per_use, as a fraction of the model's cost"),
+      currency: z.string().optional(),
+    })
     .nullable(),
 });
 

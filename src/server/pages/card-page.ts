@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { agentUrl, type Pricing } from "../../agents/agent.js";
+import { type Agent, agentUrl } from "../../agents/agent.js";
 import { ROUTA_PATHS } from "../../agents/cards/routa-card.js";
 import { pathOf } from "../../protocol/address.js";
 import type { AgentCard, AgentSkill } from "../../protocol/types.js";
@@ -55,11 +55,18 @@ interface Particulars {
   agentId: string;
   isOneSkill: boolean;
   cardUrl: string;
-  pricing: Pricing | undefined;
+  pricing: Agent["pricing"];
   defaultSkill: AgentSkill | undefined;
   hasDirectory: boolean;
   /** The coding agent that Routa's routes serve. */
   coder: { id: string; card: AgentCard } | undefined;
+}
+
+function wordPrice(pricing: NonNullable<Agent["pricing"]>): string | false {
+  const unit = pricing.currency ?? "USDh";
+  if (pricing.model !== "per_use") return pricing.model === "per_call" && `${pricing.amount} ${unit} for each task`;
+  const margin = pricing.margin > 0 ? ` plus ${Number((pricing.margin * 100).toFixed(4))}%` : "";
+  return `The model's cost${margin}, up to ${pricing.maxAmount} ${unit} for each task`;
 }
 
 function facts(
@@ -76,7 +83,7 @@ function facts(
     fact("Agent card", html`<a href="${cardUrl}"><code>${cardUrl}</code></a>`),
     fact("Protocol", "A2A 1.0 and 0.3, with streaming and push notifications"),
     fact("Access", securitySchemes ? key : "No key is needed, and only this machine may call"),
-    fact("Price", pricing?.model === "per_call" && `${pricing.amount} ${pricing.currency ?? "USDh"} for each task`),
+    fact("Price", pricing && wordPrice(pricing)),
     fact("Provider", provider?.organization),
   ];
 }

@@ -31,6 +31,7 @@ export const FREE_OF_CONTENT = {
   context_locks: "a task gives its lock up when it ends",
   limited_steps: "digests, which go with their task",
   reservations: "amounts, which are settled when a task ends",
+  use_tallies: "amounts, which are settled when a task ends",
   oauth_connections: "sealed tokens, which go with their owner, as the tests of OAuth show",
   oauth_links: "ids and addresses, which go with their owner too",
   oauth_clients: "the server's own",
