@@ -13,7 +13,7 @@ import { Segments, Select } from "../ui/form.js";
 import { Badge, Empty, Loaded, Problem } from "../ui/notices.js";
 import { Card, Facts, Page } from "../ui/page.js";
 import { ListingReview } from "./listing-review.js";
-import { isCallable, kindOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
+import { isCallable, kindOf, priceBasisOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
 
 function FrameworkSnippets({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNode {
   const [chosen, setChosen] = useState("Google ADK");
@@ -175,7 +175,8 @@ export function AgentView({ id }: { id: string }): VNode {
                   Id: <Copyable text={agent.id} what="the id" />,
                   Kind: kindOf(agent),
                   "Defined in": agent.source === "api" ? "The database" : "The configuration",
-                  Price: priceOf(agent),
+                  Price:
+                    agent.pricing?.model === "per_use" ? `${priceOf(agent)} ${priceBasisOf(agent)}` : priceOf(agent),
                   ...(agent.requiresRole.length > 0 && { "Requires the role": agent.requiresRole.join(" or ") }),
                   Calls: agent.calls.map(nameOf).join(", "),
                   Version: agent.card.version,

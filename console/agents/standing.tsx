@@ -33,14 +33,24 @@ export const isCallable = ({ enabled, review }: AgentSummary): boolean => enable
 
 type Priced = Pick<AgentSummary, "pricing">;
 
-export const isFree = ({ pricing }: Priced): boolean => pricing?.model !== "per_call" || Number(pricing.amount) === 0;
+export const isFree = ({ pricing }: Priced): boolean =>
+  pricing?.model !== "per_use" && (pricing?.model !== "per_call" || Number(pricing.amount) === 0);
+
+export const marginPercent = (margin = 0): number => Math.round(margin * 1_000_000) / 10_000;
 
 /** With `priceBasisOf`, the one place where the console and the market word a price. */
-export const priceOf = (agent: Priced): string =>
-  isFree(agent) ? "Free" : `${credits(agent.pricing?.amount ?? "0")} ${agent.pricing?.currency ?? "USDh"}`;
+export function priceOf(agent: Priced): string {
+  if (isFree(agent)) return "Free";
+  const { maxAmount, amount = "0", currency = "USDh" } = agent.pricing ?? {};
+  return `${maxAmount ? "Up to " : ""}${credits(maxAmount ?? amount)} ${currency}`;
+}
 
 /** Follows the price in a sentence. */
-export const priceBasisOf = (agent: Priced): string => (isFree(agent) ? "to call" : "for each call");
+export function priceBasisOf(agent: Priced): string {
+  if (agent.pricing?.model !== "per_use") return isFree(agent) ? "to call" : "for each call";
+  const percent = marginPercent(agent.pricing.margin);
+  return `for each call, at the model's cost${percent > 0 ? ` plus ${percent}%` : ""}`;
+}
 
 export function StandingBadge({ agent }: { agent: AgentSummary }): VNode {
   if (agent.review === "pending") return <Badge tone="warn">Needs review</Badge>;

@@ -17,6 +17,7 @@ export const isLedgersOwn = (account: string): boolean => /^(agent|platform):/.t
 const PURPOSES = [
   ["platform:grants", "Where credits come from. It is negative, so that all accounts add up to zero."],
   ["platform:fees", "Your share of what callers have paid"],
+  ["platform:models", "What callers have paid towards your bills for models"],
   ["platform:x402", "What callers have paid towards the wallet's payments"],
   ["payer:", "Owed to someone who paid by x402"],
 ] as const;

@@ -28,6 +28,7 @@ function wordEntry(account: string, { kind, available, reserved }: LedgerEntry):
     case "charge":
       if (Number(reserved) < 0) return gains ? "Paid for, and earned from, a call" : "Paid for a call";
       if (account === "platform:x402") return "Repaid for the wallet's payment for a call";
+      if (account === "platform:models") return "Repaid for the model's cost of a call";
       return account === "platform:fees" ? "Fee from a call" : "Earned from a call";
   }
 }

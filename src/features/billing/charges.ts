@@ -73,7 +73,11 @@ function charge({ account, payee, price, fee, paid }: Reservation): Posting[] {
   ]);
 }
 
-export function reserve(syntax: SqlSyntax, terms: Omit<Reservation, "paid">, costs: "costs" | "may cost up to"): Effect {
+export function reserve(
+  syntax: SqlSyntax,
+  terms: Omit<Reservation, "paid">,
+  costs: "costs" | "may cost up to",
+): Effect {
   const { task, agent, account, price } = terms;
   checkCallerAccount(account);
   return locking(LEDGER_LOCK, async (tx) => {

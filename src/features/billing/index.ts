@@ -29,7 +29,11 @@ async function createPayer({ db, vault, log }: Base, settings: WalletSettings): 
 }
 
 /** Credits, the prices of agents, and payments by x402. */
-export async function billingFeature(base: Base<typeof billingFields>, access: Access, costs: ModelCosts): Promise<Billing> {
+export async function billingFeature(
+  base: Base<typeof billingFields>,
+  access: Access,
+  costs: ModelCosts,
+): Promise<Billing> {
   const { config, db, vault, registry } = base;
   const agentName = (id: string): string | undefined => (registry.runnable(id) ?? registry.deleted(id))?.name;
   const ledger = async (): Promise<Ledger> => new (await import("./ledger.js")).Ledger(db, access.owners, agentName);

@@ -183,7 +183,11 @@ class Chat {
   }
 
   /** Throws if the turn cannot go on from this answer. */
-  async #stepOf(reply: Reply, offer: OfferedTools, { last, repairs }: Record<"last" | "repairs", boolean>): Promise<ModelStep> {
+  async #stepOf(
+    reply: Reply,
+    offer: OfferedTools,
+    { last, repairs }: Record<"last" | "repairs", boolean>,
+  ): Promise<ModelStep> {
     const { schema } = this;
     const { unavailable } = offer;
     const before = [...(this.#memory ?? []).flatMap(({ messages }) => messages), ...this.#messages];

@@ -12,12 +12,11 @@ import { outweighs } from "../../protocol/lazy.js";
 import type { Metadata, SendMessageRequest } from "../../protocol/types.js";
 import { isX402Uri, X402, X402_URIS } from "../../protocol/x402.js";
 import { extensionsHeader, header } from "../../server/service-parameters.js";
-import { toDecimal } from "../billing/amount.js";
 import type { Base } from "../feature.js";
 import type { X402Settings } from "./config.js";
 import type { Facilitator } from "./facilitator.js";
 import { ANONYMOUS, guest, holderOf, passFor, priceForGuests } from "./passes.js";
-import { REJECTED, receiptOf } from "./replies.js";
+import { REJECTED, receiptOf, wordPrice } from "./replies.js";
 import type { Order, Sale, Sales } from "./sales.js";
 import {
   demandIn,
@@ -280,8 +279,9 @@ export class Checkout {
   }
 
   /** HTTP 402 in both versions at once: version 2 reads a header, and version 1 the body. */
-  #demand({ price, details: { terms } }: Sale, why?: string): A2AError {
-    const asks = `This task costs ${toDecimal(price)}. Send a key, or an x402 payment in PAYMENT-SIGNATURE or X-PAYMENT.`;
+  #demand(sale: Sale, why?: string): A2AError {
+    const { terms } = sale.details;
+    const asks = `${wordPrice(sale)} Send a key, or an x402 payment in PAYMENT-SIGNATURE or X-PAYMENT.`;
     const message = why ? `${why} ${asks}` : asks;
     this.#header("payment-required", toHeader({ ...demandIn(2, terms, message), ...salt() }));
     return new A2AError("PAYMENT_REQUIRED", message, { body: demandIn(1, terms, message) });

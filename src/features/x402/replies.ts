@@ -42,10 +42,15 @@ const completed = (sale: Sale): Metadata => ({
   [X402.receipts]: [receiptOf(sale)],
 });
 
+export function wordPrice({ price, details }: Sale): string {
+  if (details.margin === undefined) return `This task costs ${toDecimal(price)}.`;
+  return `This task costs up to ${toDecimal(price)}. You pay that now, and the operator owes you what it does not use.`;
+}
+
 function standingOf(sale: Sale): [state: TaskState, text: string, metadata: Metadata] {
   const { version, terms, refusal: { reason = "", message = "" } = {} } = sale.details;
   if (sale.state === "offered") {
-    const text = `This task costs ${toDecimal(sale.price)}. Answer with an x402 payment to start it.`;
+    const text = `${wordPrice(sale)} Answer with an x402 payment to start it.`;
     const metadata = { [X402.status]: "payment-required", [X402.required]: demandIn(version, terms, text) };
     return ["TASK_STATE_INPUT_REQUIRED", text, metadata];
   }

@@ -90,7 +90,9 @@ export class Settlements {
       const today = await dispatcher.reach(sale.agent, caller, address);
       const [amount, { margin }, payee] = [toDecimal(sale.price), sale.details, today.pricing?.payee];
       const pricing: Agent["pricing"] =
-        margin === undefined ? { model: "per_call", amount, payee } : { model: "per_use", maxAmount: amount, margin, payee };
+        margin === undefined
+          ? { model: "per_call", amount, payee }
+          : { model: "per_use", maxAmount: amount, margin, payee };
       const agent = { ...today, pricing };
       await dispatcher.start({ ...call, agent, caller, account: accountOf(sale), taskId: sale.id }, request);
     } catch (err) {

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startBuyer } from "../../features/billing/buyer.js";
 import { SOUND, startShop } from "../../features/billing/shop.js";
+import { testPricingByUse } from "../../features/billing/use-cases.js";
 import { testDeletingAgents } from "../../features/llm/deletion-cases.js";
 import { startPostgres } from "../../support/postgres.js";
 import { AT_ONCE, say } from "../../support/server.js";
@@ -12,6 +13,7 @@ beforeAll(async () => {
 afterAll(() => postgres.remove());
 
 testDeletingAgents(() => postgres.createDatabase(), 2);
+testPricingByUse(() => postgres.createDatabase(), 2);
 
 test("calls that race on two nodes never overspend", async () => {
   const db = await postgres.createDatabase();
