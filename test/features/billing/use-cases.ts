@@ -56,10 +56,8 @@ export function testPricingByUse(database: () => Promise<string> | string, nodes
     const { calls } = await (await server.api("GET", `/usage/calls?taskId=${id}`)).json();
     const { charge } = (await elsewhere.call("CancelTask", { id })).metadata;
     expect(charge.estimated).toBe(true);
-    // A token for every four bytes, of which a few frame the text.
-    const beyondText = Math.round(charge.modelCost * 1e6) - 8000 - calls[1].inputTokens - 2000;
-    expect(beyondText).toBeGreaterThanOrEqual(0);
-    expect(beyondText).toBeLessThan(100);
+    // The first answer, the second's prompt, and a token for every four bytes of its text.
+    expect(Math.round(charge.modelCost * 1e6)).toBe(8000 + calls[1].inputTokens + 2 * 1000);
     expect((await ada.get(id)).metadata.charge).toEqual(charge);
     await expectLeft(`${(1e6 - Math.round(charge.amount * 1e6)) / 1e6}`);
   });

@@ -88,7 +88,8 @@ test("a fallback's answer is charged with the billed failure before it", async (
 });
 
 test("a task that fails pays for the answers that it had, and its retry only for new ones", async () => {
-  const { ada, server, expectLeft } = await startMetered([{ status: 400 }, ASKS, { status: 400 }, DONE]);
+  const script = [{ status: 400 }, ASKS, { status: 400 }, DONE];
+  const { ada, server, expectLeft } = await startMetered(script, { maxOutputTokens: 4000 });
   expect((await ada.send("Go")).metadata.charge.amount).toBe("0");
   await expectLeft("1");
   const failed = await ada.send("The first", { taskId: (await ada.send("Go")).id });

@@ -121,6 +121,24 @@ test("an agent's form sets and clears its output schema, questions, queue and pr
   expect(await stored()).not.toHaveProperty("output_schema");
 });
 
+test("an agent's form sets a price by use, whose margin is typed in percent", async () => {
+  const shop = await startShop();
+  const { page, link, button, field, region } = await open(shop.url, "/console/agents");
+  const stored = async () => (await shop.json("GET", "/developer/deployments")).deployments[0].deployment.agent.pricing;
+  await link("New LLM agent").click();
+  await field("Name").fill("Adder");
+  await page.getByRole("combobox", { name: "Charge" }).selectOption("per_use");
+  await field("Margin").fill("7.1");
+  await field("Maximum").fill("0.5");
+  await button("Create agent").click();
+  await textOf(region("Details")).toMatch(/Up to 0\.50? USDh for each call, at the model's cost plus 7\.1%/);
+  await link("Edit").click();
+  await field("Maximum").fill("2");
+  await button("Save").click();
+  await link("Edit").waitFor();
+  expect(await stored()).toEqual({ model: "per_use", maxAmount: "2", margin: 0.071 });
+});
+
 test("saving an agent changes only what was edited, and does not bring back one that was deleted", async () => {
   const shop = await startShop();
   const agent = { name: "Greeter", description: "Greets.\nIn French.", system_prompt: "  Greet.\n" };
