@@ -21,7 +21,7 @@ describe("the price", () => {
     const ada = await shop.customer("ada", "1");
     const second = await settled(shop, await retry(shop, (await ada.send("go")).id, ada.key));
     await shop.move("withdrawals", "ada", { amount: "0.5" });
-    expect(await refusal(shop, second)).toMatch(/^402 A call costs 1 credits/);
+    expect(await refusal(shop, second)).toMatch(/^402 A call costs 1 credit/);
     await shop.move("grants", "ada", { amount: "2" });
     expect(await ending(shop, await retry(shop, second))).toEqual(["COMPLETED", "Done."]);
     expect(await shop.balance("ada")).toMatchObject({ available: "1.5", reserved: "0" });

@@ -42,7 +42,7 @@ test("with too few credits the answer is 402, and nothing runs or is stored", as
   for (const method of ["SendMessage", "SendStreamingMessage"]) {
     const response = await ada.post(method, say(""));
     expect(response.status).toBe(402);
-    expect((await response.json()).error.message).toContain('costs 1 credits, and the account "ada" has 0.999999');
+    expect((await response.json()).error.message).toContain('costs 1 credit, and the account "ada" has 0.999999');
   }
   expect(shop.runs).toEqual([]);
   expect((await ada.call("ListTasks", {})).tasks).toEqual([]);
