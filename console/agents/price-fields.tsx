@@ -10,7 +10,7 @@ type Control = "pricing.model" | "pricing.amount" | "pricing.maxAmount" | "prici
 const MODELS = [
   ["free", "Free"],
   ["per_call", "A fixed price for each task"],
-  ["per_use", "The model's cost, with a margin"],
+  ["per_use", "Model cost plus a margin"],
 ] as const;
 
 /** What each control shows, by its name. The margin is in percent. */

@@ -34,12 +34,6 @@ export async function checkSettings(
   { id, ...settings }: LlmSettings & { id: string },
   declared: readonly string[],
 ): Promise<void> {
-  for (const [name, skill] of registry.internal(toolsAgentId(id))?.skills ?? []) {
-    if (skill.data || !("inputSchema" in skill || "parameters" in skill)) continue;
-    log.warn(
-      `agents.${id}.tools.${name}: The skill has no "data" schema, so the model sees no inputs and none is checked.`,
-    );
-  }
   let key = "model";
   try {
     if (targets.providers.length > 0) targets.route(settings.model);
@@ -57,5 +51,11 @@ export async function checkSettings(
     }
   } catch (cause) {
     throw new Error(`agents.${id}.${key}: ${(cause as Error).message}`, { cause });
+  }
+  for (const [name, skill] of registry.internal(toolsAgentId(id))?.skills ?? []) {
+    if (skill.data || !("inputSchema" in skill || "parameters" in skill)) continue;
+    log.warn(
+      `agents.${id}.tools.${name}: The skill has no "data" schema, so the model sees no inputs and none is checked.`,
+    );
   }
 }
