@@ -146,7 +146,7 @@ test("a facilitator that is down, or refuses to settle, leaves no payment and no
   expect(refused.status).toBe(402);
   expect(decode(refused.headers.get("payment-response"))).toMatchObject({
     success: false,
-    errorReason: /insufficient/,
+    errorReason: "invalid_exact_evm_insufficient_balance",
   });
   expect(await seller.sales()).toMatchObject([
     { state: "failed", reason: expect.stringContaining("insufficient_balance") },
