@@ -30,18 +30,27 @@ async function register(adminPort: number, uri: string): Promise<void> {
   }
 }
 
+/**
+ * Restate's server asks GitHub for its newest release, and no setting stops that. So a row that needs it runs again
+ * in a network that has only loopback. Tells whether this is that run.
+ */
+export function isOffline(row: string): boolean {
+  if (process.env.BENCH_OFFLINE) return true;
+  install();
+  const again = [process.execPath, "node_modules/.bin/jiti", "bench/run.ts", row];
+  const env = { ...process.env, BENCH_OFFLINE: "1" };
+  execFileSync("bwrap", ["--dev-bind", "/", "/", "--unshare-net", ...again], { env, stdio: "inherit" });
+  return false;
+}
+
 /** Its server and its service, as one. */
 export async function restate(): Promise<Server> {
-  install();
   const service = await start(["bench/peers/restate.js"]);
   const [ingress, admin, node] = [await freePort(), await freePort(), await freePort()];
   const where = ["--bind-ip", "127.0.0.1", "--advertised-host", "127.0.0.1", "--bind-port", String(node)];
   const server = launch(RESTATE, [...where, "--listen-mode", "tcp", "--base-dir", newFile(), "--no-logo"], {
     RESTATE_DISABLE_TELEMETRY: "true",
-    // No setting turns off its look for a newer release. With no certificates it does not begin it.
-    SSL_CERT_FILE: "/dev/null",
-    SSL_CERT_DIR: "/dev/null",
-    RESTATE_LOG_FILTER: "error",
+    RESTATE_LOG_FILTER: "error,octocrab=off",
     RESTATE_INGRESS__BIND_ADDRESS: `127.0.0.1:${ingress}`,
     RESTATE_ADMIN__BIND_ADDRESS: `127.0.0.1:${admin}`,
   });

@@ -46,6 +46,8 @@ const unknown = names.find((name) => !ROWS[name]);
 if (unknown) throw new Error(`There is no row "${unknown}". Choose from: ${Object.keys(ROWS).join(", ")}.`);
 
 process.on("exit", () => rmSync(DATA, { recursive: true, force: true }));
-console.log(`Node ${process.versions.node}, ${cpus().length} cores of ${cpus()[0]?.model}\n`);
-console.log("| What | Beside | Errand | Aim | |\n|---|---|---|---|---|");
+if (!process.env.BENCH_OFFLINE) {
+  console.log(`Node ${process.versions.node}, ${cpus().length} cores of ${cpus()[0]?.model}\n`);
+  console.log("| What | Beside | Errand | Aim | |\n|---|---|---|---|---|");
+}
 for (const name of names) await ROWS[name]?.();

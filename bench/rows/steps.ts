@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { CONNECTIONS, post, type Request, send } from "../load.js";
-import { dbos, restate } from "../peers.js";
+import { dbos, isOffline, restate } from "../peers.js";
 import { compareRates, inPairs, otherBuild, type Side } from "../rates.js";
 import { errand, newFile, type Server, withPostgres } from "../servers.js";
 
@@ -18,6 +18,7 @@ const theirSteps: Request = async (client, start) => {
 const ours = (server: Promise<Server>): Side => ({ server, request: ourSteps });
 
 export async function steps(): Promise<void> {
+  if (!isOffline("steps")) return;
   const rates = await inPairs({
     ours: ours(errand()),
     theirs: { server: restate(), request: theirSteps },
