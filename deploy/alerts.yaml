@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. docs/operating.md says what to do about each.
+# Alert rules for Prometheus. docs/guides/operating.md says what to do about each.
 #
 # Every node reports the same counts of stored tasks, so those take max. Each node counts its own events, so those take sum.
 groups:

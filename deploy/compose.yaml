@@ -1,4 +1,4 @@
-# Two nodes on one PostgreSQL, behind nginx. See docs/deploying.md.
+# Two nodes on one PostgreSQL, behind nginx. See docs/guides/deploying.md.
 name: errand
 
 x-node: &node

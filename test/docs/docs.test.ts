@@ -55,7 +55,7 @@ beforeAll(async () => {
 afterAll(() => errand?.close());
 
 describe("the manual", () => {
-  test("is found", () => expect(pages.map(({ file }) => file)).toContain(join("docs", "cli.md")));
+  test("is found", () => expect(pages.map(({ file }) => file)).toContain(join("docs", "reference", "cli.md")));
   test("has no dead link", () => expect(pages.flatMap(deadLinks)).toEqual([]));
   test("names only routes that exist", () => expect(pages.flatMap((page) => missingRoutes(page, http))).toEqual([]));
   test("names only settings that exist", () => expect(pages.flatMap(missingSettings)).toEqual([]));

@@ -199,8 +199,8 @@ test("a class in place of its instance is refused at once", () => {
   expect(() => fromExecutor(class {} as never)).toThrow(/takes an instance/);
 });
 
-test("the executor of docs/executors.md runs from a skills folder", async () => {
-  const [, source] = /```ts\n(.*?)```/s.exec(readFileSync("docs/executors.md", "utf8")) ?? [];
+test("the executor of docs/guides/executors.md runs from a skills folder", async () => {
+  const [, source] = /```ts\n(.*?)```/s.exec(readFileSync("docs/guides/executors.md", "utf8")) ?? [];
   const project = folder({ "skills/greeter.ts": source });
   symlinkSync(resolve("node_modules"), join(project, "node_modules"));
   const server = await startErrand({ skills: join(project, "skills") });

@@ -27,7 +27,7 @@ const SKILL = `
   };`;
 
 test("the manual's samples pass under node:test on the built package, and leave the machine alone", async () => {
-  const samples = readPage("docs/testing.md").fences.filter(({ language }) => language === "ts");
+  const samples = readPage("docs/guides/testing.md").fences.filter(({ language }) => language === "ts");
   const tests = [...samples.map(({ text }) => text), FROM_A_FILE];
   const cwd = folder({
     ...Object.fromEntries(tests.map((text, index) => [`${index}.test.ts`, text])),
