@@ -5,6 +5,8 @@ import { FULL, READ_ONLY, unavailable } from "./outage.js";
 
 /** Small, since the system caches the file too, and a reader drops its cache at every commit. */
 const CACHE_KIB = 2048;
+/** In one INSERT, which opens each index once for them all. Fewer go in halves, so that a table needs few statements. */
+const MOST_ROWS = 16;
 
 export const LOCKED = "Another program has locked the database.";
 export const FAILING = "The database's disk is full or failing.";
@@ -112,8 +114,15 @@ export class Connection implements Transaction {
   }
 
   insertMany<Row>(table: string, columns: readonly (keyof Row & string)[], rows: readonly Row[]): void {
-    if (rows.length === 0) return;
-    this.#forEach(`INSERT INTO ${table} (${columns}) VALUES (${columns.map(() => "?")})`, columns, rows);
+    const marks = `(${columns.map(() => "?")})`;
+    for (let at = 0, count = MOST_ROWS; at < rows.length; at += count) {
+      while (count > rows.length - at) count /= 2;
+      // With FAIL, SQLite keeps no journal to take back one statement. A failure undoes the transaction or its savepoint.
+      const sql = `INSERT OR FAIL INTO ${table} (${columns}) VALUES ${Array(count).fill(marks)}`;
+      const values: unknown[] = [];
+      for (const row of rows.slice(at, at + count)) for (const column of columns) values.push(row[column]);
+      this.#with(sql, (statement) => statement.run(...values));
+    }
   }
 
   updateMany<Row extends { id: string }>(

@@ -18,7 +18,7 @@ const LEAST_BYTES = MIB / 4;
 const PLENTY_BYTES = 1024 * MIB;
 /** SQLite's own default. */
 const MOST_PAGES = 0xfffffffe;
-const CHECKPOINT_PAGES = 2000;
+const CHECKPOINT_PAGES = 4000;
 const NO_ROOM: readonly number[] = [constants.errno.EDQUOT, constants.errno.ENOSPC];
 
 const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
