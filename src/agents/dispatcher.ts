@@ -116,7 +116,7 @@ export class Dispatcher implements TaskOperations {
 
   /** The agent, as this caller sees it, if it is on and they may use it. */
   async reach(agentId: string, caller: Caller, address?: Address): Promise<Agent> {
-    const agent = await this.#find(agentId, caller);
+    const agent = this.registry.callable(agentId) ?? (await this.#find(agentId, caller));
     if (!mayCall(caller, agent) && !agent.commonSkill) throw forbidden(caller, agent);
     const seen = seenBy(caller, agent);
     if (!address) return seen;
@@ -315,7 +315,8 @@ export class Dispatcher implements TaskOperations {
     }
     const skill = asked?.skill ?? chooseSkill(agent, request);
     if (!call.granted && !mayCall(caller, agent) && agent.commonSkill !== skill) throw forbidden(caller, agent);
-    await checkInput(agent.skills.get(skill), request.message, asked !== undefined, caller.id);
+    const definition = agent.skills.get(skill);
+    if (definition?.inputModes || definition?.data) await checkInput(definition, request.message, !!asked, caller.id);
 
     const taskId = asked?.id ?? call.taskId ?? newId();
     const contextId = asked?.context ?? (request.message.contextId || newId());

@@ -68,25 +68,29 @@ const FIELDS_A_PART = 100;
  */
 export function refuseLongLists(params: unknown, limit: number): void {
   let fields = 0;
-  const refuse = (path: readonly string[], what: string): never => {
+  const path: string[] = [];
+  const refuse = (what: string): never => {
     throw invalidField(path.join(".") || "params", `Past the limit of ${what} (limits.parts)`);
   };
-  const visit = (value: unknown, path: readonly string[], isPart: boolean): void => {
+  const visit = (value: unknown, isPart: boolean): void => {
     if (Array.isArray(value)) {
-      if (value.length > limit) refuse(path, `${limit} items`);
+      if (value.length > limit) refuse(`${limit} items`);
       fields += value.length;
       const holdsParts = path.at(-1) === "parts" || path.at(-1) === "content";
-      for (const item of value) if (isObject(item)) visit(item, path, holdsParts);
+      for (const item of value) if (isObject(item)) visit(item, holdsParts);
     } else if (isObject(value)) {
       const follows = !isPart && path.length < LIST_DEPTH;
       for (const name in value) {
         fields++;
-        if (follows && FOLLOWED.has(name)) visit(value[name], [...path, name], false);
+        if (!follows || !FOLLOWED.has(name)) continue;
+        path.push(name);
+        visit(value[name], false);
+        path.pop();
       }
     }
-    if (fields > FIELDS_A_PART * limit) refuse(path, `${FIELDS_A_PART} fields for each of ${limit} parts`);
+    if (fields > FIELDS_A_PART * limit) refuse(`${FIELDS_A_PART} fields for each of ${limit} parts`);
   };
-  visit(params, [], false);
+  visit(params, false);
 }
 
 /** A protobuf message. An empty string is its field's default, and so absent, except in a `oneof`. */
@@ -203,9 +207,14 @@ const configuration = proto({
 
 type Reader<T> = (params: unknown) => T;
 
-export const readSendMessage: Reader<SendMessageRequest> = reader(
-  proto({ message, configuration: configuration.optional(), metadata }),
-);
+const sendMessage = proto({ message, configuration: configuration.optional(), metadata });
+let compiled: Reader<SendMessageRequest> | undefined;
+
+/** The commonest request is worth compiling, but not in a browser that only imports this file. */
+export function readSendMessage(params: unknown): SendMessageRequest {
+  compiled ??= reader(z.compile(sendMessage));
+  return compiled(params);
+}
 
 export const readGetTask: Reader<GetTaskRequest> = reader(proto({ id: z.string(), historyLength: int32(0) }));
 

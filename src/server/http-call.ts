@@ -38,11 +38,17 @@ export function addressOf(request: FastifyRequest): Address {
   return { agent: agent || HOST, skill, replies };
 }
 
+/** Nearly every request names the same. */
+let latest: { protocol: string; host: string; origin: string } | undefined;
+
 /** The address at which the caller reached this host (§8.3.1). Fastify heeds `X-Forwarded-*` only with `trustProxy`. */
 export function baseUrlOf({ config }: ServerContext, request: FastifyRequest): string {
   if (config.publicUrl) return config.publicUrl;
-  const origin = `${request.protocol}://${request.host}`;
+  const { protocol, host } = request;
+  if (protocol === latest?.protocol && host === latest.host) return latest.origin;
+  const origin = `${protocol}://${host}`;
   if (!ORIGIN.test(origin)) throw new A2AError("INVALID_REQUEST", "The Host header is missing or names no host.");
+  latest = { protocol, host, origin };
   return origin;
 }
 

@@ -134,9 +134,13 @@ function recorderOf(run: Run): Recorder {
     });
 }
 
-/** Makes its members only if they are used. V8 keeps an object literal's getter, and so its run, until a full collection. */
-class ContextAccessors {
+/**
+ * Its functions need no `this`, so a handler may take them apart. It is no object literal, since V8 keeps a literal's
+ * getter, and so its run, until a full collection.
+ */
+class Context implements RunContext {
   readonly #run: Run;
+  #children: Children | undefined;
   #log: TaskLog | undefined;
   #state: ContextState | undefined;
 
@@ -166,68 +170,94 @@ class ContextAccessors {
   set state(own: ContextState) {
     this.#state = own;
   }
-}
 
-/** Its functions need no `this`, so a handler may take them apart. */
-function contextOf(run: Run): RunContext {
-  let made: Children | undefined;
-  const children = (): Children => (made ??= new Children(run));
-  const calls: Omit<RunContext, keyof ContextAccessors> = {
-    write: (text) =>
-      run.enter(async (frame) => (text === "" ? undefined : emit(run, frame, replyChunk(text), { append: true }))),
-    artifact: (input, { append = false, lastChunk } = {}) =>
-      run.enter(async (frame) => {
-        const artifact = artifactOf(input, append, (content) => artifactId(frame, content));
-        return emit(run, frame, artifact, { append, lastChunk: lastChunk || undefined });
-      }),
-    progress(says, metadata): Promise<void> | undefined {
-      const [turn, { frame }] = [run.remarks(), run];
-      if (run.admits(frame)) run.output.progress(frame, partsOf(says, "A status message"), metadataOf(metadata));
-      return turn;
-    },
-    ifFailed(text): Promise<void> | undefined {
-      const turn = run.remarks();
-      if (typeof text !== "string") throw new SkillError(`ctx.ifFailed takes a string, and got ${typeof text}.`);
-      if (run.admits(run.frame)) run.ifFailed = text.slice(0, NOTE_CHARACTERS).toWellFormed() || undefined;
-      return turn;
-    },
-    label(pairs): Promise<void> | undefined {
-      const [turn, { frame }] = [run.remarks(), run];
-      if (run.admits(frame)) run.output.label(frame, pairs);
-      return turn;
-    },
-    step: (name, fn, options) =>
-      run.enterToFinish(`Step "${name}"`, (frame) =>
-        step(run, frame, name, fn, options as StepOptions<unknown>),
-      ) as Promise<never>,
-    ask: (says, options) => run.enter((frame) => ask(run, frame, says, options)) as Promise<never>,
-    sleep: (time, options) => run.enter((frame) => sleep(run, frame, time, options)),
-    waitFor: (name, options) => run.enter((frame) => waitFor(run, frame, name, options)) as Promise<never>,
-    callbackUrl: (name) =>
-      run.enter(async (frame) => {
-        const key = frame.key(seriesOf(nameOf(name, "A callback's name"), "url"));
-        // Whoever gets the URL may use it at once.
-        if (run.row.seq === 0) await run.journal.stored();
-        return run.runtime.callbackUrls.urlOf(run.task, name, digestOf(key));
-      }),
-    call: (agent, message, options) =>
-      run.enterToFinish(`The call to "${agent}"`, (frame) => children().call(frame, agent, message, options)),
-    spawn: (agent, message) =>
-      run.enterToFinish(`The child at "${agent}"`, (frame) => children().spawn(frame, agent, message)),
-    history: ({ limit, ids, excerpt } = {}) =>
-      run.enter((frame) =>
-        ids === undefined ? earlierTurns(run, frame, limit) : namedTurns(run, frame, ids, excerpt),
-      ),
-    file: (part) => readFile(run, part),
-    fileSize: (part) => run.enter(() => fileSize(run, part)),
-    saveFile: (source, about) => run.enterToFinish("ctx.saveFile", (frame) => saveFile(run, frame, source, about)),
-    withFiles: (parts, work) => run.enter((frame) => withFiles(run, frame, parts, work)),
-    patched: (name) => run.enter(async (frame) => patched(run, frame, name)),
+  #childrenOf(): Children {
+    this.#children ??= new Children(this.#run);
+    return this.#children;
+  }
+
+  write: RunContext["write"] = (text) =>
+    this.#run.enter(async (frame) =>
+      text === "" ? undefined : emit(this.#run, frame, replyChunk(text), { append: true }),
+    );
+
+  artifact: RunContext["artifact"] = (input, { append = false, lastChunk } = {}) =>
+    this.#run.enter(async (frame) => {
+      const artifact = artifactOf(input, append, (content) => artifactId(frame, content));
+      return emit(this.#run, frame, artifact, { append, lastChunk: lastChunk || undefined });
+    });
+
+  progress: RunContext["progress"] = (says, metadata) => {
+    const run = this.#run;
+    const [turn, { frame }] = [run.remarks(), run];
+    if (run.admits(frame)) run.output.progress(frame, partsOf(says, "A status message"), metadataOf(metadata));
+    return turn;
   };
-  return Object.assign(new ContextAccessors(run), calls);
+
+  ifFailed: RunContext["ifFailed"] = (text) => {
+    const run = this.#run;
+    const turn = run.remarks();
+    if (typeof text !== "string") throw new SkillError(`ctx.ifFailed takes a string, and got ${typeof text}.`);
+    if (run.admits(run.frame)) run.ifFailed = text.slice(0, NOTE_CHARACTERS).toWellFormed() || undefined;
+    return turn;
+  };
+
+  label: RunContext["label"] = (pairs) => {
+    const run = this.#run;
+    const [turn, { frame }] = [run.remarks(), run];
+    if (run.admits(frame)) run.output.label(frame, pairs);
+    return turn;
+  };
+
+  step: RunContext["step"] = (name, fn, options) =>
+    this.#run.enterToFinish(`Step "${name}"`, (frame) =>
+      step(this.#run, frame, name, fn, options as StepOptions<unknown>),
+    ) as Promise<never>;
+
+  ask: RunContext["ask"] = (says, options) =>
+    this.#run.enter((frame) => ask(this.#run, frame, says, options)) as Promise<never>;
+
+  sleep: RunContext["sleep"] = (time, options) => this.#run.enter((frame) => sleep(this.#run, frame, time, options));
+
+  waitFor: RunContext["waitFor"] = (name, options) =>
+    this.#run.enter((frame) => waitFor(this.#run, frame, name, options)) as Promise<never>;
+
+  callbackUrl: RunContext["callbackUrl"] = (name) =>
+    this.#run.enter(async (frame) => {
+      const run = this.#run;
+      const key = frame.key(seriesOf(nameOf(name, "A callback's name"), "url"));
+      // Whoever gets the URL may use it at once.
+      if (run.row.seq === 0) await run.journal.stored();
+      return run.runtime.callbackUrls.urlOf(run.task, name, digestOf(key));
+    });
+
+  call: RunContext["call"] = (agent, message, options) =>
+    this.#run.enterToFinish(`The call to "${agent}"`, (frame) =>
+      this.#childrenOf().call(frame, agent, message, options),
+    );
+
+  spawn: RunContext["spawn"] = (agent, message) =>
+    this.#run.enterToFinish(`The child at "${agent}"`, (frame) => this.#childrenOf().spawn(frame, agent, message));
+
+  history: RunContext["history"] = ({ limit, ids, excerpt } = {}) =>
+    this.#run.enter((frame) =>
+      ids === undefined ? earlierTurns(this.#run, frame, limit) : namedTurns(this.#run, frame, ids, excerpt),
+    );
+
+  file: RunContext["file"] = (part) => readFile(this.#run, part);
+
+  fileSize: RunContext["fileSize"] = (part) => this.#run.enter(() => fileSize(this.#run, part));
+
+  saveFile: RunContext["saveFile"] = (source, about) =>
+    this.#run.enterToFinish("ctx.saveFile", (frame) => saveFile(this.#run, frame, source, about));
+
+  withFiles: RunContext["withFiles"] = (parts, work) =>
+    this.#run.enter((frame) => withFiles(this.#run, frame, parts, work));
+
+  patched: RunContext["patched"] = (name) => this.#run.enter(async (frame) => patched(this.#run, frame, name));
 }
 
-const callHandler = (run: Run): Promise<Outcome> => run.handler.run(run.task, contextOf(run), recorderOf(run));
+const callHandler = (run: Run): Promise<Outcome> => run.handler.run(run.task, new Context(run), recorderOf(run));
 
 export function createRun(
   runtime: Runtime,
