@@ -27,7 +27,9 @@ const MAX_REDIRECTS = 20;
 /** Follows the redirects that keep a POST, and as in `fetch` the key goes to no other origin. */
 async function post(url: URL, init: RequestInit, redirects = 0): Promise<Dispatcher.ResponseData> {
   const headers = { ...(init.headers as Record<string, string>), "accept-encoding": "identity" };
-  const response = await request(url, { method: "POST", headers, body: init.body as string, signal: init.signal });
+  const { body, signal } = init as { body: string; signal?: AbortSignal };
+  // The attempt has timeouts of its own, which may be longer than undici's five minutes.
+  const response = await request(url, { method: "POST", headers, body, signal, headersTimeout: 0, bodyTimeout: 0 });
   const { statusCode, headers: given } = response;
   if ((statusCode !== 307 && statusCode !== 308) || !given.location || redirects === MAX_REDIRECTS) return response;
   await response.body.dump();
