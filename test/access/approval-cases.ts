@@ -99,7 +99,14 @@ export function approvalCases(start: (options: object) => Promise<object[]>) {
 
     expect((await max.inbox()).tasks).toEqual([
       {
-        ...{ id, agent: "host", skill: "pay", owner: { id: clerk.id, name: "clerk" }, from: ["manager"] },
+        ...{
+          id,
+          agent: "host",
+          agentName: "Errand",
+          skill: "pay",
+          owner: { id: clerk.id, name: "clerk" },
+          from: ["manager"],
+        },
         question: { messageId: status.message.messageId, role: "ROLE_AGENT", parts: [{ text: "Pay 250?" }] },
         ...{ state: status.state, askedAt: status.timestamp, until: expect.any(String) },
       },

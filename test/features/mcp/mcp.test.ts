@@ -452,7 +452,7 @@ describe("several agents", () => {
     expect(textIn(await call("shout"))).toMatch(/cannot call/);
     expect(await call("shop__sum")).toMatchObject({
       isError: true,
-      content: [{ text: expect.stringMatching(/credits/) }],
+      content: [{ text: expect.stringMatching(/costs 1 credit,/) }],
     });
     await site.api("POST", `/credits/accounts/${name}/grants`, { amount: "3" });
     expect(textIn(await call("shop__sum"))).toBe("theirs");

@@ -1,6 +1,5 @@
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { deleteAgentRecord } from "../../../src/agents/registry.js";
 import { openHost } from "../../../src/app.js";
 import { officialAgent } from "../../support/remote.js";
 import { folder, startErrand } from "../../support/server.js";
@@ -28,7 +27,9 @@ test("a server that never saw a listing ends the tasks that its deletion strande
 
   const beside = await openHost({ command: "beside", flags: { db }, env: {} });
   await beside.revision.change(async (tx) => {
-    await deleteAgentRecord(tx, id);
+    // As release 1 deleted a listing.
+    await tx.run("DELETE FROM agents WHERE id = ?", [id]);
+    await tx.run("DELETE FROM agent_switches WHERE id = ?", [id]);
     await beside.registry.switchIn(tx, id, { review: "suspended" });
   });
   await beside.db.close();
