@@ -1,10 +1,10 @@
 // A machine's speed drifts from second to second. So the sides take many short turns, and each ratio is of two
-// neighbouring turns.
+// turns of one round.
 import { CONNECTIONS, load, median, type Request, type Throughput } from "./load.js";
 import { figure, inTurns, report } from "./report.js";
 import { errand, OTHER_BUILD, type Server } from "./servers.js";
 
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 21);
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 31);
 const WARM_UP_MS = 5000;
 const TURN_MS = 700;
 
