@@ -16,7 +16,11 @@ const UNREACHABLE = "The server wants a sign-in that cannot be made at the momen
 /** The same for needs that one consent meets. */
 export const keyOf = ({ server, scope }: Need): string => JSON.stringify([server, scope]);
 
-/** One turn's requests to its owner, to connect MCP servers that want OAuth. */
+/**
+ * One turn's requests to its owner, to connect MCP servers that want OAuth. A step that a server refuses for its token
+ * gives a `Need`, and is taken again later. Meanwhile the turn races `ctx.ask` against `ctx.waitFor`, as any skill
+ * could. The commit that stores a connection queues a job for each open link, and that job sends the callback.
+ */
 export class ConnectionRequests {
   /** By server and scope: how often the owner has agreed, or why they are not asked again. */
   readonly #asked = new Map<string, number | string>();

@@ -162,7 +162,10 @@ export interface Asked {
   key?: string;
 }
 
-/** What a client hands back with its response. Any node can open it, and only for the caller who was given it. */
+/**
+ * What a client hands back with its response: the `requestState` of 2026, or the id of an elicitation of 2025. Any node
+ * can open it, and only for the caller who was given it. Sent a second time, it answers nothing.
+ */
 export class QuestionSeals {
   readonly #vault: Vault;
 

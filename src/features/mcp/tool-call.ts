@@ -1,4 +1,5 @@
 // One `tools/call`: it starts, finds or answers a task, and follows it for as long as the client can be kept waiting.
+// What links two requests is in the task's log or travels with the client, so no node has to remember it.
 
 import {
   type CallToolResult,

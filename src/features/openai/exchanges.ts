@@ -190,7 +190,7 @@ export class Exchanges {
     return sql.get("SELECT * FROM chat_exchanges WHERE fingerprint = ? ORDER BY id DESC LIMIT 1", [fingerprint]);
   }
 
-  /** The rule that docs/guides/openai.md gives under "Retries". */
+  /** The rule that docs/reference/openai.md gives under "Retries". */
   async #repeated(sql: Sql, attempt: Attempt): Promise<Exchange | undefined> {
     const { fingerprint, idempotency, retries } = attempt;
     if (idempotency !== null) return sql.get("SELECT * FROM chat_exchanges WHERE idempotency = ?", [idempotency]);
