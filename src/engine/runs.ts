@@ -122,7 +122,11 @@ export interface LoadedRun {
   fail(error: unknown, why: "failed", ender: Ender): void;
 }
 
-/** The runs that this node has in memory. */
+/**
+ * The runs that this node has in memory. The engine cannot see a `fetch` or a timer outside any step, so to unload a
+ * run is a guess, which is made harmless. An unloaded run that starts an operation claims its task again, unless
+ * another run has had it since. If the node stops soon after, `Scheduler.probe` replays the task once.
+ */
 export class Runs {
   readonly #runs = new ByTask<LoadedRun>();
   /** Until when, the oldest first. */

@@ -1,4 +1,5 @@
 // Whatever a handler waits for is an operation. It has a key, which the frame that it stands in gives it.
+// Inside a step, a model call, the saving of a file or a read of history is only part of that step.
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { BeginEntry, OperationKind } from "../../protocol/log.js";
@@ -193,7 +194,11 @@ export function holderOf({ run: { row, purpose }, step }: Frame): Holder {
 
 const MOST_PLAIN_RUNS = 1000;
 
-/** Tells a call on `ctx` which frame it stands in. */
+/**
+ * Tells a call on `ctx` which frame it stands in. A listener runs in the context of whatever opened its connection,
+ * unless its step has wrapped it in `AsyncResource.bind`. Its output then counts as the handler's own, and if an
+ * earlier step opened the connection, its call is refused with a warning in the log.
+ */
 export class Frames {
   readonly #storage = new AsyncLocalStorage<Frame>();
   #plainRuns = 0;

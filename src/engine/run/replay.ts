@@ -36,6 +36,7 @@ interface Replaying extends RunBase {
 /**
  * Gives a handler the results of its earlier runs. Each comes only once the handler has started all that it had started
  * before that result, so the same branch wins a race, however long the code between two operations takes this time.
+ * Output, and the operations inside an unfinished step, are matched with the log but never waited for.
  */
 export class Replay {
   /** The starts that the handler has not made again, those that it made earliest first. */
