@@ -1,5 +1,7 @@
 // Pricing by use. A step's cost is tallied in the commit that stores its result. A stored step never runs again, so
 // each is counted once, whatever crashes, and a retry does not pay for the steps that it keeps.
+// A task's terms are stored with its first entry, and reach the agent as `task.maxCost`. The commit that ends the task
+// settles the tally, and adds the charge to the final event before that is stored.
 
 import { usePriceOf } from "../../agents/agent.js";
 import type { TaskHook } from "../../agents/call.js";

@@ -1,3 +1,11 @@
+// Coding agents. No task depends on a process or on a node:
+//
+// - An agent's work up to a question is a step, whose result names a commit of its files (questions.ts). The process
+//   outlives that step, but a replay does not need it.
+// - The clone of a workspace from a URL is a cache. The step that makes a commit also stores it in the database, and a
+//   step that needs one first obtains it from there or from the forge (forge/clone.ts, forge/unpushed.ts).
+// - Each step that writes to the forge first looks at what is there, so it is safe to repeat (forge/publish.ts).
+
 import type { Agent } from "../../agents/agent.js";
 import { isPostgresUrl } from "../../db/open.js";
 import { agentsOfKind, type Base, type Feature, type Stop } from "../feature.js";

@@ -1,4 +1,5 @@
 // Starting a provider's program in a worktree: its preset's settings, and the tool with which it asks a question.
+// The settings are written under the worktree's `.git`, so that any sandbox shows them and no commit has them.
 
 import { constants, existsSync, lstatSync } from "node:fs";
 import { mkdtemp, open, rename, rm, symlink, writeFile } from "node:fs/promises";

@@ -130,7 +130,7 @@ function addressesLike({ origin, pathname }: URL): RegExp {
 
 /** The way to one remote agent: its credentials, its limits and the guard. */
 export class Connection {
-  /** For a request that must not be made twice. */
+  /** For a request that must not be made twice. It takes no kept connection, which the remote may have dropped. */
   readonly freshFetch: Fetch;
   readonly fetch: Fetch;
   readonly #listing: Listing;

@@ -1,4 +1,5 @@
-// What a reviewer approves, and what is kept of a listing's review.
+// What a reviewer approves, and what is kept of a listing's review. Its terms are stored at each approval, so one
+// comparison both shows a reviewer what has changed and decides whether a change needs a review.
 
 import { rolesOf } from "../../agents/rights.js";
 import type { CheckReport } from "../../client/check/report.js";

@@ -1,3 +1,8 @@
+// Selling by x402. A caller with no account is a guest, whom the gate lets in only on routes that say so. This feature
+// serves a guest in the place of the dispatcher (operations.ts), and stores their message as a sale (sales.ts). A job
+// settles the payment and starts the task (settlement.ts). The hook below deposits the money in that commit, and from
+// there on the task is charged as any other is.
+
 import type { Access } from "../../access/access.js";
 import { type Agent, highestPriceOf } from "../../agents/agent.js";
 import type { TaskHook } from "../../agents/call.js";

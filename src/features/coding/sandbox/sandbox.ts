@@ -1,4 +1,7 @@
 // What stands between Errand and the programs that it runs in a worktree.
+//
+// Code outside the sandbox must not follow a path that an agent can change. So no mount starts or ends in a worktree
+// or its home, and git gets an index of its own, never reads the worktree's `.git` and runs no filter on its files.
 
 import type { Environment } from "../git.js";
 
