@@ -12,7 +12,7 @@ export interface Checked extends Pick<Verified, "issuer" | "expires" | "asOf"> {
 
 /**
  * A token that has been good. Its issuer's word holds for `recheck`. Halfway through that time the token is checked
- * again in the background, so that one in steady use never waits.
+ * again in the background, so that one in steady use never waits. An open stream counts as use.
  */
 export class KnownToken {
   readonly issuer: Issuer;

@@ -43,6 +43,7 @@ const failed = (why: string): A2AError => new A2AError("INVALID_REQUEST", `${why
 /**
  * Gets a browser an access token, by the authorization code flow with PKCE (RFC 7636). The server redeems the code, so
  * a client may have a secret, and the page connects to no other host. Nothing is stored, so any node can finish.
+ * The page ends up with an ordinary token, so the server has no sessions and no cookies.
  */
 export class SignIns {
   readonly #byName = new Map<string, Registration>();

@@ -27,7 +27,10 @@ interface TokensOptions {
   apiKey: string | undefined;
 }
 
-/** The tokens of `auth.issuers`. They are remembered by their digests, as keys are. */
+/**
+ * The tokens of `auth.issuers`. They are remembered by their digests, as keys are, so only a token's first use waits
+ * for a signature or an issuer.
+ */
 export class Tokens {
   readonly issuers: readonly Issuer[];
   readonly #log: Logger;

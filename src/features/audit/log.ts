@@ -1,4 +1,7 @@
 // Writes the audit log. A change takes a `Recorder`, and so commits with its record or not at all.
+// It calls the recorder inside its own transaction. A route passes `request.record`, and a command gets one from
+// `changeStore`. A route that takes none is recorded after its change, with an error in the log, unless it says why
+// it is `unaudited`. Every route needs a row in test/access/routes/table.ts, whose test makes its record fail.
 
 import type { Logger } from "pino";
 import type { Database, Recorder, Transaction } from "../../db/database.js";
