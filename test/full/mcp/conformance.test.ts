@@ -95,7 +95,7 @@ const skills = {
   },
 };
 
-/** Scenarios and single checks for what Errand does not have. docs/guides/mcp.md gives the reasons. */
+/** Scenarios and single checks for what Errand does not have. docs/reference/mcp.md gives the reasons. */
 const NOT_APPLICABLE = [
   /^(resources|prompts|completion|logging)-|resource-not-found|with-logging|non-tool-request/,
   /sep-2549-(prompts|resources)-/,
