@@ -27,6 +27,7 @@ import {
   serverFields,
 } from "./config/schema.js";
 import type { Database, Recorder } from "./db/database.js";
+import { FormatFence } from "./db/format-fence.js";
 import { Jobs } from "./db/jobs.js";
 import { openDatabase } from "./db/open.js";
 import { Revision } from "./db/revision.js";
@@ -79,6 +80,8 @@ import * as skillApi from "./skill-api.js";
 
 /** How often a server looks for keys, settings and agents that another process has changed. */
 const REFRESH_MS = 250;
+/** How often it looks whether a newer Errand has migrated its database. */
+const FORMAT_MS = 1000;
 
 /** errand.yaml. Its top level also describes the host's own agent. */
 export const settings = z.strictObject({
@@ -354,12 +357,16 @@ function offerToRouta({ registry, cards }: Host): Stop[] {
   return [async () => void sessionRegistries.delete(offered)];
 }
 
+interface App extends Errand {
+  host: Host;
+  /** Resolves if the server begins to close by itself, because its database has been migrated past it. */
+  outdated: Promise<void>;
+}
+
 /** `createErrand`, with its parts in view, and with further routes if any are given. */
-export async function createApp(
-  options: ErrandOptions | CommandOptions,
-  ...further: Feature[]
-): Promise<Errand & { host: Host }> {
+export async function createApp(options: ErrandOptions | CommandOptions, ...further: Feature[]): Promise<App> {
   const host = await openHost(options);
+  const fence = new FormatFence(host.db);
   const features = [...host.features, ...further];
   const stops: Stop[] = [async () => host.engine.frames.close(), () => host.db.close(), ...offerToRouta(host)];
   let listening: Promise<Address> | undefined;
@@ -369,6 +376,7 @@ export async function createApp(
     const { serve } = await import("./server/serve.js");
     for (const { check } of features) await check?.();
     stops.push(repeat(REFRESH_MS, () => host.revision.refresh(), host.log));
+    stops.push(repeat(FORMAT_MS, () => fence.look(), host.log));
     stops.push(await host.engine.cluster.join());
     await host.engine.blameForCrashes();
     for (const { start } of features) if (start) stops.push(await start());
@@ -386,8 +394,15 @@ export async function createApp(
     for (const stop of stops.toReversed()) await stop();
   }
 
+  const outdated = fence.passed.then((words) => {
+    host.log.error({ database: host.db.name }, words);
+    closing ??= close();
+    closing.catch((err) => host.log.error({ err }, "The server did not stop cleanly"));
+  });
+
   return {
     host,
+    outdated,
     listen: () => (listening ??= listen()),
     close: () => (closing ??= close()),
     generateAgentCard(baseUrl: string, agentId: string = HOST): AgentCard & { url: string } {
@@ -397,7 +412,7 @@ export async function createApp(
   };
 }
 
-export type GuardedApp = Errand & { host: Host; guard: ProcessGuard };
+export type GuardedApp = App & { guard: ProcessGuard };
 
 /** `createApp` for a server that has the process to itself. */
 export async function createGuardedApp(options: ErrandOptions | CommandOptions): Promise<GuardedApp> {

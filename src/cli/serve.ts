@@ -29,7 +29,7 @@ function banner({ url, grpc }: Address, { access, config, registry }: Host): str
   return `Errand is serving.\n\n${lines}\n\nTry this in another terminal:\n\n  ${command.filter(Boolean).join(" ")}\n`;
 }
 
-function closeOnSignal({ close, guard, host: { log } }: GuardedApp): void {
+function exitWhenStopped({ close, outdated, guard, host: { log } }: GuardedApp): void {
   const exit = (code: number): never => {
     guard.expectExit();
     process.exit(code);
@@ -51,6 +51,8 @@ function closeOnSignal({ close, guard, host: { log } }: GuardedApp): void {
     );
   };
   process.on("SIGTERM", stop).on("SIGINT", stop);
+  const fail = (): never => exit(1);
+  outdated.then(close).then(fail, fail);
 }
 
 async function serve({ json, ...flags }: OutputFlags): Promise<void> {
@@ -59,7 +61,7 @@ async function serve({ json, ...flags }: OutputFlags): Promise<void> {
   const { createGuardedApp } = await import("../app.js");
   // The flags are text. The config schema reads and checks them, as it does the variables.
   const app = await createGuardedApp({ command: "serve", flags });
-  closeOnSignal(app);
+  exitWhenStopped(app);
   try {
     const address = await app.listen();
     print({ json }, address, banner(address, app.host));

@@ -55,6 +55,9 @@ const MIGRATIONS: readonly Migration[] = [
   usePrices,
 ];
 
+/** The format that this Errand writes. */
+export const FORMAT: number = MIGRATIONS.length;
+
 const OWN_PLACE = "Give Errand a database of its own, or on PostgreSQL a schema: ?options=-csearch_path%3DNAME";
 
 /** Gives 0 for a database that Errand has not used. */
@@ -68,9 +71,9 @@ async function storedVersion(tx: Sql, { columns }: SqlSyntax): Promise<number> {
   }
   const version =
     (await tx.get<{ version: number | null }>("SELECT max(version) AS version FROM migrations"))?.version ?? 0;
-  if (version <= MIGRATIONS.length) return version;
+  if (version <= FORMAT) return version;
   throw new Error(
-    `a newer Errand wrote it (format ${version}; this one reads up to ${MIGRATIONS.length}). Upgrade Errand.`,
+    `a newer Errand wrote it (format ${version}; this one reads up to ${FORMAT}). Upgrade Errand.`,
   );
 }
 
@@ -84,17 +87,20 @@ function explainFailedMigration(error: NodeJS.ErrnoException): never {
   throw new Error(`another tool uses a name that Errand needs (${error.message}). Nothing was changed. ${OWN_PLACE}`);
 }
 
-async function migrate(db: Database, upTo: number = MIGRATIONS.length): Promise<void> {
+async function migrate(db: Database, upTo: number = FORMAT): Promise<void> {
   await db.transaction(async (tx) => {
     await tx.lock("migrations");
     let version = await storedVersion(tx, db.syntax);
-    // A running server of an older format would not notice, and would go on writing that format.
-    if (version > 0 && version < MIGRATIONS.length && (await db.isServed(tx))) {
+    const upgrades = version > 0 && version < FORMAT;
+    // A server of release 1 would not notice, and would go on writing its format. A later one would stop.
+    if (upgrades && (await db.isServed(tx))) {
       const lease = db.shared ? " A node that was killed counts as running until its tasks.failover has passed." : "";
       throw new Error(
         `an older Errand is serving from it, and this one must upgrade it first. Stop every older server, and try again.${lease}`,
       );
     }
+    // The transactions of a node that has lost its lease end before this, or meet their `FormatFence` after it.
+    if (upgrades && db.shared) await tx.script("LOCK TABLE migrations IN EXCLUSIVE MODE").catch(explainFailedMigration);
     // Nothing else is created in a database that is up to date, so its role needs no right to.
     if (version === 0)
       await tx.script("CREATE TABLE migrations (version INTEGER PRIMARY KEY)").catch(explainFailedMigration);
@@ -117,7 +123,7 @@ async function connect(location: string, serving: boolean, observer?: Observer):
 async function readable(db: Database, observer: Observer | undefined): Promise<Database> {
   const version = await storedVersion(db, db.syntax);
   if (version === 0) throw new Error("Errand has never used it. Give the server's --db or --config.");
-  if (version === MIGRATIONS.length) return db;
+  if (version === FORMAT) return db;
   const [{ SqliteDatabase, TEMPORARY }, { copyUnfinished }] = [
     await import("./sqlite.js"),
     await import("./excerpt.js"),
