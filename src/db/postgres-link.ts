@@ -42,6 +42,8 @@ export function outageOf(error: unknown): A2AError {
 export class Link extends pg.Client {
   /** Behind a pooler, nothing may be kept in the session: the next transaction may get another. */
   pooled = true;
+  /** How many it has begun. */
+  transactions = 0;
   #bound = false;
   readonly #url: PostgresUrl;
 

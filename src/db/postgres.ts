@@ -23,6 +23,7 @@ const DISK_FAULT = /^(53100|58)/;
 /** A migration may have to index a great many tasks. */
 const SCRIPT_MS = 3_600_000;
 const CONNECTIONS = 10;
+const TRANSACTIONS_PER_PLAN = 128;
 
 class Session implements Transaction {
   /** Its link failed, so it must not go back into the pool. */
@@ -94,6 +95,14 @@ class Session implements Transaction {
 
   async control(word: "BEGIN" | "COMMIT" | "ROLLBACK"): Promise<void> {
     await this.#query({ text: word === "BEGIN" ? this.link.begin : word });
+  }
+
+  /**
+   * A plan that was made for a small table reads all of it, and is kept however the table grows until its next ANALYZE.
+   * Behind a pooler nothing is prepared.
+   */
+  renewPlans(): void {
+    if (++this.link.transactions % TRANSACTIONS_PER_PLAN === 0 && !this.link.pooled) this.write("DISCARD PLANS");
   }
 
   // The rows travel as one JSON value, so a batch of any size is one statement.
@@ -198,6 +207,7 @@ export class PostgresDatabase implements Database {
     return this.#session(async (session) => {
       await session.control("BEGIN");
       try {
+        session.renewPlans();
         const result = await work(session);
         await session.control("COMMIT");
         for (const listener of session.commitListeners) listener();
