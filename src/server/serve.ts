@@ -90,9 +90,12 @@ function reachable(host: string): string {
   return host.includes(":") ? `[${host}]` : host;
 }
 
+/** The system lowers it to its own limit. With Node's 511, some of a burst of thousands of connections are reset. */
+const BACKLOG = 65_535;
+
 async function listen(app: FastifyInstance, { host, port }: ServerContext["config"]): Promise<void> {
   await app.ready();
-  await app.listen({ host, port }).catch((cause: NodeJS.ErrnoException) => {
+  await app.listen({ host, port, backlog: BACKLOG }).catch((cause: NodeJS.ErrnoException) => {
     const why = cause.code === "EADDRINUSE" ? "it is in use. Choose another with --port." : cause.message;
     throw new Error(`Cannot listen on port ${port} of ${host}: ${why}`, { cause });
   });

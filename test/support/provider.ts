@@ -128,7 +128,7 @@ export async function listenProvider(script: Script = "Hello there.", { record =
     const index = count++;
     await play(replyTo(script, request, index), request, index, response);
   });
-  await once(server.listen({ port: 0, host: "127.0.0.1", backlog: 2048 }), "listening");
+  await once(server.listen({ port: 0, host: "127.0.0.1", backlog: 65_535 }), "listening");
   const baseUrl = `http://127.0.0.1:${(server.address() as AddressInfo).port}/v1`;
   return {
     baseUrl,
