@@ -1,6 +1,6 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import { wordDetails } from "../client/vocabulary.js";
-import { addFlag, count, type StoreFlags, storeCommand, withStore } from "./flags.js";
+import { addLimitFlag, type StoreFlags, storeCommand, withStore } from "./flags.js";
 import { print, remark, table, withExamples } from "./output.js";
 import { localTime, once, time } from "./tasks/filter.js";
 
@@ -47,8 +47,7 @@ export function addAuditCommand(program: Command): void {
     .option("--since <time>", "then or later: 2h, today, 2026-03-02, 09:30", time)
     .option("--until <time>", "before then", time)
     .optionsGroup("Options:");
-  addFlag(command, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT");
-  withExamples(command.action(list), [
+  withExamples(addLimitFlag(command).action(list), [
     "errand audit --actor ops --since 7d",
     "errand audit --action task.answer --json",
     "errand audit --target shop",

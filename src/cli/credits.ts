@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import type { Host } from "../app.js";
-import { addFlag, changeStore, count, type StoreFlags, storeCommand, withStore } from "./flags.js";
+import { addFlag, addLimitFlag, changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
 import { print, remark, table, withExamples } from "./output.js";
 
 /** The id of an agent that was made through the API, which says less than its name. */
@@ -58,18 +58,16 @@ export function addCreditsCommand(program: Command): void {
   );
 
   const statement = storeCommand(credits, "statement <account>", "List an account's entries, newest first");
-  addFlag(statement, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT").action(
-    async (account: string, flags: StoreFlags & { limit: number }) => {
-      const entries = await withLedger(flags, async (ledger) =>
-        ledger.statement(await ledger.accountNamed(account), flags.limit),
-      );
-      const rows = entries.map(({ time, kind, available, reserved, balance, agent, agentName, taskId, note }) => [
-        ...[time, kind, available, reserved, balance],
-        taskId ? `${(UUID.test(agent ?? "") && agentName) || agent} ${taskId}` : (note ?? ""),
-      ]);
-      print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
-    },
-  );
+  addLimitFlag(statement).action(async (account: string, flags: StoreFlags & { limit: number }) => {
+    const entries = await withLedger(flags, async (ledger) =>
+      ledger.statement(await ledger.accountNamed(account), flags.limit),
+    );
+    const rows = entries.map(({ time, kind, available, reserved, balance, agent, agentName, taskId, note }) => [
+      ...[time, kind, available, reserved, balance],
+      taskId ? `${(UUID.test(agent ?? "") && agentName) || agent} ${taskId}` : (note ?? ""),
+    ]);
+    print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
+  });
 
   storeCommand(credits, "audit", "Check that the ledger adds up, and exit with 1 if not").action(
     async (flags: StoreFlags) => {

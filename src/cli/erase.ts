@@ -2,10 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import ms from "ms";
 import type { Host } from "../app.js";
-import { printable } from "./a2a/printer.js";
+import { duration } from "../client/vocabulary.js";
 import { addFlag, changeStore, operator, type StoreFlags, storeCommand } from "./flags.js";
-import { print, remark, withExamples } from "./output.js";
-import { confirm, Progress, tasksOf } from "./tasks/action.js";
+import { confirm, print, printable, remark, withExamples } from "./output.js";
+import { Progress, tasksOf } from "./tasks/action.js";
 import { wipe } from "./tasks/delete.js";
 
 const BETWEEN_PASSES_MS = 250;
@@ -19,8 +19,8 @@ interface EraseFlags extends StoreFlags {
   yes?: boolean;
 }
 
-function duration(text: string): number {
-  const parsed = /^[\d.]+\s*[a-z]+$/i.test(text.trim()) ? ms(text.trim() as ms.StringValue) : undefined;
+function milliseconds(text: string): number {
+  const parsed = duration.safeParse(text).data;
   if (parsed === undefined) throw new InvalidArgumentError("Expected a duration with its unit, such as 30s or 5m.");
   return parsed;
 }
@@ -41,9 +41,8 @@ async function ask({ owner, yes }: EraseFlags, ids: string[], eraser: Eraser): P
   if (unfinished > 0) remark(`${tasksOf(unfinished, "unfinished")} will be canceled first, which runs any undos.`);
   if (yes) return tasks;
   remark("Erasing deletes all tasks and files of this owner, and of its users if it is an app. There is no way back.");
-  if (!process.stdin.isTTY) throw new Error("There is no terminal to ask on. To erase them, add --yes.");
-  if (await confirm("Erase them?")) return tasks;
-  throw new Error("Nothing was changed.");
+  await confirm("erase them");
+  return tasks;
 }
 
 const isServed = ({ db }: Host): Promise<boolean> => db.transaction((tx) => db.isServed(tx));
@@ -91,7 +90,9 @@ function erase(flags: EraseFlags): Promise<void> {
 }
 
 export function addEraseCommand(program: Command): void {
-  const wait = new Option("--wait <duration>", "how long to wait for undos").argParser(duration).default(30_000, "30s");
+  const wait = new Option("--wait <duration>", "how long to wait for undos")
+    .argParser(milliseconds)
+    .default(30_000, "30s");
   const command = storeCommand(program, "erase", "Delete all tasks and files of an owner, for good")
     .requiredOption("--owner <name>", "a name, which covers revoked keys too, or an id", onlyOnce)
     .option("-y, --yes", "do not ask first")

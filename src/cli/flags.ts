@@ -35,10 +35,13 @@ export function addFlag(command: Command, option: Option, variable: string): Com
     });
 }
 
-export function count(text: string): number {
+function count(text: string): number {
   if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError("Expected a whole number above zero.");
   return Number(text);
 }
+
+export const addLimitFlag = (command: Command): Command =>
+  addFlag(command, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT");
 
 export const addJsonFlag = (command: Command): Command =>
   addFlag(command, new Option("--json", "print JSON"), "ERRAND_JSON");

@@ -1,3 +1,4 @@
+import { createInterface } from "node:readline";
 import type { Command } from "commander";
 
 export interface OutputFlags {
@@ -8,6 +9,9 @@ export interface OutputFlags {
 const toJson = (value: unknown): string =>
   `${JSON.stringify(value)}`.replace(/\p{Cc}/gu, (code) => `\\u00${code.charCodeAt(0).toString(16)}`);
 
+/** What agents and callers wrote must not drive the terminal. */
+export const printable = (text: string): string => text.replace(/(?![\n\t]|\r\n)\p{Cc}/gu, "\uFFFD");
+
 /** Results go to stdout: `value` with `--json`, and otherwise `text`. */
 export function print({ json }: OutputFlags, value: unknown, text: string): void {
   process.stdout.write(`${json ? toJson(value) : text}\n`);
@@ -16,6 +20,18 @@ export function print({ json }: OutputFlags, value: unknown, text: string): void
 /** Remarks go to stderr, so that stdout can be piped. */
 export function remark(text: string): void {
   process.stderr.write(`${text}\n`);
+}
+
+/** Asks whether to do something, such as `erase them`, and throws unless the user agrees. Ctrl-C and Ctrl-D mean no. */
+export async function confirm(action: string): Promise<void> {
+  if (!process.stdin.isTTY) throw new Error(`There is no terminal to ask on. To ${action}, add --yes.`);
+  const lines = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await new Promise<string>((resolve) => {
+    lines.on("close", () => resolve(""));
+    lines.question(`${action.charAt(0).toUpperCase()}${action.slice(1)}? [y/N] `, resolve);
+  });
+  lines.close();
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Error("Nothing was changed.");
 }
 
 export function table(rows: readonly (readonly string[])[]): string {

@@ -1,5 +1,5 @@
-import { type Command, Option } from "commander";
-import { addFlag, count, type StoreFlags, storeCommand, withStore } from "./flags.js";
+import type { Command } from "commander";
+import { addLimitFlag, type StoreFlags, storeCommand, withStore } from "./flags.js";
 import { print, table, withExamples } from "./output.js";
 
 export function addX402Command(program: Command): void {
@@ -7,16 +7,14 @@ export function addX402Command(program: Command): void {
   withExamples(x402, ["errand x402 owed", "errand x402 sales --limit 10"]);
 
   const list = storeCommand(x402, "sales", "List the payments that came in, newest first");
-  addFlag(list, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT").action(
-    async (flags: StoreFlags & { limit: number }) => {
-      const sales = await withStore(flags, async (host) => (await host.x402.books()).sales(flags.limit));
-      const rows = sales.map(({ time, state, price, agent, taskId, payer, transaction, reason }) => [
-        ...[time, state, price, `${agent} ${taskId}`, payer],
-        transaction ?? reason ?? "",
-      ]);
-      print(flags, { sales }, table([["TIME", "STATE", "PRICE", "FOR", "PAYER", "TRANSACTION"], ...rows]));
-    },
-  );
+  addLimitFlag(list).action(async (flags: StoreFlags & { limit: number }) => {
+    const sales = await withStore(flags, async (host) => (await host.x402.books()).sales(flags.limit));
+    const rows = sales.map(({ time, state, price, agent, taskId, payer, transaction, reason }) => [
+      ...[time, state, price, `${agent} ${taskId}`, payer],
+      transaction ?? reason ?? "",
+    ]);
+    print(flags, { sales }, table([["TIME", "STATE", "PRICE", "FOR", "PAYER", "TRANSACTION"], ...rows]));
+  });
 
   storeCommand(x402, "owed", 'List what is owed. Record a repayment with "errand credits withdraw"').action(
     async (flags: StoreFlags) => {

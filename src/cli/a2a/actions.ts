@@ -2,11 +2,11 @@ import { connect } from "../../client/agent-client.js";
 import { AgentError, hasCode } from "../../client/agent-error.js";
 import { RemoteTask, type Update } from "../../client/remote-task.js";
 import { isParked, stateName, TASK_STATES, type Task, textOf } from "../../client/vocabulary.js";
-import { print, remark, table } from "../output.js";
+import { print, printable, remark, table } from "../output.js";
 import { compose, connectOptions, type Flags, urlOf } from "./compose.js";
 import { conclude, converse } from "./converse.js";
 import { saveFiles } from "./files.js";
-import { describeReport, printable, TaskPrinter } from "./printer.js";
+import { describeReport, TaskPrinter } from "./printer.js";
 
 type Agent = Awaited<ReturnType<typeof connect>>;
 type Action = (flags: Flags, args: string[]) => Promise<void>;

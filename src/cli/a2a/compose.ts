@@ -5,7 +5,14 @@ import ms from "ms";
 import type { AgentClient, ConnectOptions } from "../../client/agent-client.js";
 import { LOCAL_URL } from "../../client/api.js";
 import { HEADER_NAME } from "../../client/discover.js";
-import { isObject, type Message, type Metadata, type Part, type SendMessageRequest } from "../../client/vocabulary.js";
+import {
+  duration,
+  isObject,
+  type Message,
+  type Metadata,
+  type Part,
+  type SendMessageRequest,
+} from "../../client/vocabulary.js";
 import type { OutputFlags } from "../output.js";
 import { attach } from "./files.js";
 
@@ -51,7 +58,7 @@ function parseHeader(text: string): [string, string] {
 }
 
 function parseTimeout(text: string): number {
-  const timeoutMs = /[a-z]$/i.test(text) ? ms(text as ms.StringValue) : 0;
+  const timeoutMs = duration.safeParse(text).data ?? 0;
   if (!(timeoutMs >= 1 && timeoutMs <= LONGEST_TIMEOUT_MS))
     throw new Error("--timeout takes a duration, such as 30s or 5m.");
   return Math.round(timeoutMs);

@@ -2,9 +2,9 @@ import { createInterface, type Interface } from "node:readline";
 import { hasCode } from "../../client/agent-error.js";
 import type { RemoteTask, Update } from "../../client/remote-task.js";
 import { approversIn, isParked, type Message, type Part, stateName, wordRoles } from "../../client/vocabulary.js";
-import { remark } from "../output.js";
+import { printable, remark } from "../output.js";
 import { userMessage } from "./compose.js";
-import { printable, wordsOf } from "./printer.js";
+import { wordsOf } from "./printer.js";
 
 /** The user's answers, a line each: typed, or piped in. */
 class Answers {

@@ -1,10 +1,7 @@
 import type { CheckReport } from "../../client/check/report.js";
 import type { Update } from "../../client/remote-task.js";
 import { hasEnded, isParked, type Part, type Task } from "../../client/vocabulary.js";
-import { remark, table } from "../output.js";
-
-/** An agent's words must not drive the terminal. */
-export const printable = (text: string): string => text.replace(/(?![\n\t]|\r\n)\p{Cc}/gu, "\uFFFD");
+import { printable, remark, table } from "../output.js";
 
 function show({ text, data, raw, url, filename = "file", mediaType }: Part): string {
   if (text !== undefined) return text;

@@ -1,11 +1,9 @@
 // The frame of a command that changes tasks: it takes ids or a filter, counts, asks, and goes on past a task that fails.
 
-import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import type { Host } from "../../app.js";
-import { printable } from "../a2a/printer.js";
 import { changeStore, type Recorder, type StoreFlags, storeCommand } from "../flags.js";
-import { print, remark } from "../output.js";
+import { confirm, print, printable, remark } from "../output.js";
 import { type FilterFlags, type Finder, hasFilter, type Query, queryOf, withFilterFlags } from "./filter.js";
 
 /** So many share a commit. */
@@ -15,7 +13,7 @@ const PROGRESS_MS = { terminal: 100, log: 5000 };
 
 type Match = Awaited<ReturnType<Finder["matches"]>>[number];
 
-export interface ActionFlags extends StoreFlags, FilterFlags {
+interface ActionFlags extends StoreFlags, FilterFlags {
   all?: boolean;
   yes?: boolean;
 }
@@ -27,7 +25,7 @@ interface Done {
   text: string;
 }
 
-export interface TaskAction<Flags extends ActionFlags = ActionFlags> {
+export interface TaskAction {
   /** The command's name, such as `cancel`. */
   verb: string;
   /** Such as `Canceled`. */
@@ -41,12 +39,10 @@ export interface TaskAction<Flags extends ActionFlags = ActionFlags> {
   warning?: string;
   /** A filter's tasks are taken oldest first, but those that pass this test before all others. */
   first?(task: Match): boolean;
-  /** How many tasks it may act on at once. */
-  atOnce?: number;
   /** Acts on one task, or throws to say why not. */
-  run(id: string, host: Host, record: Recorder, flags: Flags): Promise<Done>;
+  run(id: string, host: Host, record: Recorder): Promise<Done>;
   /** Called once after the last task, if any was done. */
-  finish?(host: Host, flags: Flags): Promise<void>;
+  finish?(host: Host): Promise<void>;
 }
 
 interface Outcome {
@@ -74,15 +70,6 @@ async function find(
   return matches.map(({ id }) => id);
 }
 
-/** The end of the input and Ctrl-C both mean no. */
-export function confirm(question: string): Promise<boolean> {
-  const lines = createInterface({ input: process.stdin, output: process.stderr });
-  return new Promise<boolean>((resolve) => {
-    lines.on("close", () => resolve(false));
-    lines.question(`${question} [y/N] `, (answer) => resolve(/^y(es)?$/i.test(answer.trim())));
-  }).finally(() => lines.close());
-}
-
 export class Progress {
   #shown = performance.now();
   readonly #terminal = process.stderr.isTTY;
@@ -102,7 +89,7 @@ export class Progress {
 }
 
 /** Ctrl-C lets the tasks in hand finish, so that the sum is true. */
-async function actOn(ids: readonly string[], atOnce: number, run: (id: string) => Promise<Done>): Promise<Outcome> {
+async function actOn(ids: readonly string[], run: (id: string) => Promise<Done>): Promise<Outcome> {
   const outcome: Outcome = { done: [], failed: [] };
   const progress = new Progress(ids.length);
   let interrupted = false;
@@ -110,8 +97,8 @@ async function actOn(ids: readonly string[], atOnce: number, run: (id: string) =
     interrupted = true;
   };
   process.once("SIGINT", interrupt);
-  for (let from = 0; from < ids.length && !interrupted; from += atOnce) {
-    const some = ids.slice(from, from + atOnce);
+  for (let from = 0; from < ids.length && !interrupted; from += AT_ONCE) {
+    const some = ids.slice(from, from + AT_ONCE);
     for (const [index, result] of (await Promise.allSettled(some.map(run))).entries()) {
       if (result.status === "fulfilled") {
         outcome.done.push(result.value);
@@ -133,21 +120,15 @@ async function actOn(ids: readonly string[], atOnce: number, run: (id: string) =
 }
 
 /** The tasks that match now. The action may change what the filter would match, and those are never added. */
-async function choose<Flags extends ActionFlags>(
-  action: TaskAction<Flags>,
-  host: Host,
-  flags: Flags,
-): Promise<string[]> {
+async function choose(action: TaskAction, host: Host, flags: ActionFlags): Promise<string[]> {
   const { verb, only, warning } = action;
   const finder = await host.taskFinder();
   const ids = await find(action, finder, await queryOf(host, flags), flags);
   remark(`${tasksOf(ids.length, only.called)} ${ids.length === 1 ? "matches" : "match"}.`);
   if (ids.length === 0 || flags.yes) return ids;
-  const them = ids.length === 1 ? "it" : "them";
   if (warning) remark(warning);
-  if (!process.stdin.isTTY) throw new Error(`There is no terminal to ask on. To ${verb} ${them}, add --yes.`);
-  if (await confirm(`${verb.charAt(0).toUpperCase()}${verb.slice(1)} ${them}?`)) return ids;
-  throw new Error("Nothing was changed.");
+  await confirm(`${verb} ${ids.length === 1 ? "it" : "them"}`);
+  return ids;
 }
 
 function checkChoice(given: readonly string[], flags: ActionFlags, verb: string): void {
@@ -156,18 +137,18 @@ function checkChoice(given: readonly string[], flags: ActionFlags, verb: string)
   if (ways === 0) throw new Error(`Say which tasks to ${verb}: give their ids, a filter such as --since 2h, or --all.`);
 }
 
-/** Adds `errand tasks VERB [ids...]`. The caller may add flags of its own to the command that it gives. */
-export function addTaskAction<Flags extends ActionFlags>(tasks: Command, action: TaskAction<Flags>): Command {
-  const { verb, past, description, only, atOnce = AT_ONCE } = action;
+/** Adds `errand tasks VERB [ids...]`. */
+export function addTaskAction(tasks: Command, action: TaskAction): Command {
+  const { verb, past, description, only } = action;
   return withFilterFlags(storeCommand(tasks, `${verb} [ids...]`, description))
     .option("--all", `${verb} every ${only.called} task`)
     .option("-y, --yes", "do not ask first")
-    .action((given: string[], flags: Flags) => {
+    .action((given: string[], flags: ActionFlags) => {
       checkChoice(given, flags, verb);
       return changeStore(flags, async (host, record) => {
         const ids = given.length > 0 ? [...new Set(given)] : await choose(action, host, flags);
-        const { done, failed } = await actOn(ids, atOnce, (id) => action.run(id, host, record, flags));
-        if (done.length > 0) await action.finish?.(host, flags);
+        const { done, failed } = await actOn(ids, (id) => action.run(id, host, record));
+        if (done.length > 0) await action.finish?.(host);
         const left = ids.length - done.length - failed.length;
         if (failed.length + left > 0) process.exitCode = 1;
         // Only now, since the process ends when the reader of its output does.

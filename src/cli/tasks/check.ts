@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import ms from "ms";
 import type { Host } from "../../app.js";
-import { printable } from "../a2a/printer.js";
+import { duration } from "../../client/vocabulary.js";
 import { addFlag, storeCommand } from "../flags.js";
-import { print, remark, withExamples } from "../output.js";
+import { print, printable, remark, withExamples } from "../output.js";
 import { tasksOf } from "./action.js";
 import { type CodeFlags, withCodeFlags, withSkillCode } from "./skill-code.js";
 
@@ -22,7 +22,7 @@ const SKIPPED: Record<keyof Result["skipped"], string> = {
 };
 
 function patience(text: string): number {
-  const given = /^\s*[\d.]+\s*[a-z]+\s*$/i.test(text) ? ms(text.trim() as ms.StringValue) : undefined;
+  const given = duration.safeParse(text).data;
   if (given && given <= ms("1d")) return given;
   throw new InvalidArgumentError("Expected a duration with its unit, such as 30s, of up to 1d.");
 }

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { Host } from "../../app.js";
 import { remark, withExamples } from "../output.js";
-import { type ActionFlags, addTaskAction, tasksOf } from "./action.js";
+import { addTaskAction, tasksOf } from "./action.js";
 
 /** Gives what went wrong, if anything, in words. */
 export async function wipe(host: Host): Promise<string[]> {
@@ -17,7 +17,7 @@ export async function wipe(host: Host): Promise<string[]> {
 export function addDeleteCommand(tasks: Command): void {
   /** A task that went with an earlier one is no failure. */
   const gone = new Set<string>();
-  const command = addTaskAction<ActionFlags>(tasks, {
+  const command = addTaskAction(tasks, {
     verb: "delete",
     past: "Deleted",
     description: "Delete tasks that have ended, for good",

@@ -1,8 +1,8 @@
 // Tasks in words, for a person at a terminal.
 
 import { isParked, stateName, wordRoles } from "../../client/vocabulary.js";
-import { printable, wordsOf } from "../a2a/printer.js";
-import { table } from "../output.js";
+import { wordsOf } from "../a2a/printer.js";
+import { printable, table } from "../output.js";
 import { type Finder, localTime, type Summary } from "./filter.js";
 
 type Story = Awaited<ReturnType<Finder["story"]>>;

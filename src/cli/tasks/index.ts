@@ -1,6 +1,6 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import { PHASES } from "../../client/vocabulary.js";
-import { addFlag, count, operator, type StoreFlags, storeCommand, withStore } from "../flags.js";
+import { addLimitFlag, operator, type StoreFlags, storeCommand, withStore } from "../flags.js";
 import { print, remark, withExamples } from "../output.js";
 import { addTaskAction, type TaskAction } from "./action.js";
 import { addCheckCommand } from "./check.js";
@@ -77,8 +77,7 @@ const retry: TaskAction = {
 export function addTasksCommand(program: Command): void {
   const tasks = program.command("tasks").description("Find the stored tasks of every owner, and act on them");
   const listing = storeCommand(tasks, "list", "List tasks, the latest change first");
-  addFlag(listing, new Option("--limit <count>", "how many").argParser(count).default(50), "ERRAND_LIMIT");
-  withExamples(withFilterFlags(listing).action(list), [
+  withExamples(withFilterFlags(addLimitFlag(listing)).action(list), [
     "errand tasks list --state failed --since 2h",
     "errand tasks list --label invoice:1042 --json",
   ]);

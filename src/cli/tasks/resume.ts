@@ -1,10 +1,8 @@
 import type { Command } from "commander";
 import type { Host } from "../../app.js";
 import { stateName } from "../../client/vocabulary.js";
-import { printable } from "../a2a/printer.js";
 import { changeStore, operator, storeCommand } from "../flags.js";
-import { print, remark, withExamples } from "../output.js";
-import { confirm } from "./action.js";
+import { confirm, print, printable, remark, withExamples } from "../output.js";
 import { type CodeFlags, withCodeFlags, withSkillCode } from "./skill-code.js";
 
 type Plan = Awaited<ReturnType<Host["engine"]["planChanges"]>>;
@@ -60,10 +58,7 @@ function acceptChanges(id: string, flags: ResumeFlags): Promise<never> {
     if (flags.dryRun) await audit.recordReading(operator(), await (await taskFinder()).reading(id));
     if (flags.dryRun) return () => print(flags, { id, reason: entry?.reason, changes }, describePlan(plan));
     remark(describePlan(plan));
-    if (entry && !flags.yes) {
-      if (!process.stdin.isTTY) throw new Error("There is no terminal to ask on. To accept these changes, add --yes.");
-      if (!(await confirm("Accept these changes?"))) throw new Error("Nothing was changed.");
-    }
+    if (entry && !flags.yes) await confirm("accept these changes");
     const result = await engine.resume(id, { plan, by: "the command line" }, audit.recorder(operator()));
     return () => report(flags, result);
   });

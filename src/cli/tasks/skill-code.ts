@@ -4,9 +4,8 @@
 import { Worker } from "node:worker_threads";
 import type { Command } from "commander";
 import type { Host } from "../../app.js";
-import { printable } from "../a2a/printer.js";
 import type { StoreFlags } from "../flags.js";
-import { remark } from "../output.js";
+import { printable, remark } from "../output.js";
 
 const BEAT_MS = 100;
 /** Twice a replay's patience. A shorter `tasks.blockTimeout` takes its place. */
