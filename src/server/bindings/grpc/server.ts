@@ -30,9 +30,10 @@ import type { Streaming, Unary } from "../../operations.js";
 import { extensionsHeader, type Headers, header, versionOf } from "../../service-parameters.js";
 import { Incoming } from "./incoming.js";
 import { encodeInPieces } from "./large-reply.js";
-import { type Method, statusOf } from "./method.js";
+import type { Method } from "./method.js";
 import { V1_METHODS } from "./methods-v1.js";
 import { V03_METHODS } from "./methods-v03.js";
+import { statusOf } from "./status.js";
 
 type Rpc = ServerUnaryCall<Buffer, Buffer>;
 type StreamingRpc = ServerWritableStream<Buffer, Buffer>;
