@@ -1,5 +1,4 @@
-export type { AgentClient, CallOptions } from "./agent-client.js";
-export { type ConnectOptions, connect } from "./agent-client.js";
+export { type AgentClient, type CallOptions, type ConnectOptions, connect } from "./agent-client.js";
 export { AgentError } from "./agent-error.js";
 export {
   ApiError,

@@ -1,3 +1,4 @@
+import { ERRORS } from "../protocol/errors.js";
 import { fromHomie, toHomie } from "../protocol/homie.js";
 import { defined } from "../protocol/json.js";
 import type { GetTaskRequest, ListTasksRequest, SendMessageRequest } from "../protocol/types.js";
@@ -77,5 +78,6 @@ export const PROFILES: Readonly<Record<ProfileName, Mapping>> = {
 };
 
 export function unsupported(name: Operation["name"]): AgentError {
-  return new AgentError("refused", `The agent's version of A2A has no ${V1_METHODS[name]}.`, { code: -32004 });
+  const { code } = ERRORS.UNSUPPORTED_OPERATION;
+  return new AgentError("refused", `The agent's version of A2A has no ${V1_METHODS[name]}.`, { code });
 }

@@ -228,7 +228,7 @@ export interface AcceptEntry {
 }
 
 /** Ends what a retry has copied from the task before it. What it has not copied is to run again. */
-export interface InheritEntry extends Pick<AcceptEntry, "by" | "results" | "detached" | "time"> {
+interface InheritEntry extends Pick<AcceptEntry, "by" | "results" | "detached" | "time"> {
   type: "inherit";
   from: string;
 }

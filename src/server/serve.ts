@@ -33,18 +33,18 @@ function addHealthRoutes(app: FastifyInstance, { engine, log }: ServerContext): 
   });
 }
 
-const ADVICE =
+const NO_CODING_AGENT =
   "This server has no coding agent. Add one under agents in errand.yaml, with kind: coding, providers and workspaces.";
 
 /** Routa's routes on a server with no coding agent. They refuse before the body is read. */
-function addAbsentRoutes(app: FastifyInstance): void {
-  const refuse = (): Promise<never> => Promise.reject(new A2AError("NOT_FOUND", ADVICE));
+function refuseRoutaRoutes(app: FastifyInstance): void {
+  const refuse = (): Promise<never> => Promise.reject(new A2AError("NOT_FOUND", NO_CODING_AGENT));
   for (const url of Object.values(ROUTA_PATHS)) {
     app.route({ method: ["GET", "POST"], url, onRequest: refuse, handler: refuse });
   }
 }
 
-export interface Server {
+interface Server {
   address: { url: string; grpc: string | undefined };
   close(): Promise<void>;
 }
@@ -66,7 +66,7 @@ async function coreApi(app: Api, context: ServerContext): Promise<void> {
 
 async function routaRoutes(app: FastifyInstance, context: ServerContext): Promise<void> {
   const coder = routaAgent(context.registry);
-  if (!coder) return addAbsentRoutes(app);
+  if (!coder) return refuseRoutaRoutes(app);
   (await import("./dialects/routa/routes.js")).addRoutaRoutes(app, context, coder.id);
 }
 

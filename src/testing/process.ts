@@ -42,7 +42,7 @@ function fire(timers: Set<TestTimer>, until: number): void {
 }
 
 /** Nothing happens by itself on this clock, so it holds no process open. */
-export class TestClock extends Clock {
+class TestClock extends Clock {
   readonly #timers = new Set<TestTimer>();
   readonly #allowances = new Set<TestTimer>();
   readonly #looks = new Set<() => Promise<unknown>>();

@@ -30,7 +30,7 @@ const DEFAULT_CALLER = "tester";
 const MOST_WAKES = 200;
 
 /** The options of `testSkill`, checked and loaded. */
-export interface Setup {
+interface Setup {
   config: Settings;
   log: Logger;
   db: Database;

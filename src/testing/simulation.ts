@@ -65,7 +65,7 @@ class Stall {
   }
 }
 
-export interface Scenario {
+interface Scenario {
   /** How long code may make no progress, in real milliseconds. */
   patience: number;
   /** Gives a process its host. */

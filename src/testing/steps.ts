@@ -1,6 +1,7 @@
 // Stands between the engine and a skill's steps: to crash at them, to stand in for them, and to say where one hangs.
 
 import { inspect, isDeepStrictEqual } from "node:util";
+import { HOST } from "../agents/agent.js";
 import type { Skill, SkillContext, SkillResult } from "../agents/skill.js";
 import { checkKeys, millisecondsOf } from "../engine/content.js";
 import type { Change } from "../engine/store/task-row.js";
@@ -60,7 +61,7 @@ export class Steps {
   }
 
   #crashesAtEveryStep({ agent, skill }: { agent: string; skill: string }): boolean {
-    return agent === "host" && skill === this.plan.everyStepOf;
+    return agent === HOST && skill === this.plan.everyStepOf;
   }
 
   /** `key` is given at a step of a skill that is crashed at each. Tells whether the process is gone. */

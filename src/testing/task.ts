@@ -3,6 +3,7 @@
 import { detailsOf, type OpenWait, type Phase, type TaskRow } from "../engine/store/task-row.js";
 import { wordRoles } from "../protocol/approvers.js";
 import { TaskFold } from "../protocol/fold.js";
+import { defined } from "../protocol/json.js";
 import type { Entry, LineEntry, StoredError, UndoEntry } from "../protocol/log.js";
 import { dataOf, textOf } from "../protocol/parts.js";
 import { hasStopped, isParked, stateName } from "../protocol/states.js";
@@ -24,7 +25,7 @@ export interface TestWait {
   from?: string[];
 }
 
-export interface TaskFacts<Output = unknown> {
+interface TaskFacts<Output = unknown> {
   readonly id: string;
   readonly contextId: string;
   readonly agent: string;
@@ -72,10 +73,6 @@ export interface TestTask<Output = unknown> extends TaskFacts<Output> {
   /** Moves the clock through its sleeps and retries, and gives its output. Unless it then completes, this throws and says why. */
   result(): Promise<{ text: string; data: Output }>;
 }
-
-/** Leaves out what is undefined, which a strict comparison would have to spell out. */
-const defined = <T extends object>(object: T): T =>
-  Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
 
 export function factsOf(row: TaskRow, entries: readonly Entry[], running: readonly Running[]): TaskFacts {
   const { id, context: contextId, agent, skill, state, phase } = row;

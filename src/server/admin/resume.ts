@@ -4,10 +4,10 @@ import { A2AError, invalidField } from "../../protocol/errors.js";
 import type { Api, ServerContext } from "../context.js";
 import { describedUnder } from "./route-schemas.js";
 import { resumeResult } from "./shapes.js";
+import { storedId } from "./task-filter.js";
 import { readingOf } from "./task-finder.js";
 
-// PostgreSQL refuses NUL, and no stored id holds one.
-const params = z.object({ id: z.string().regex(/^[^\0]+$/, "Expected an id") });
+const params = z.object({ id: storedId });
 
 const body = z
   .strictObject({

@@ -83,7 +83,7 @@ const operation = entry.extend({
   name: z.string(),
 });
 const kind = fromProtocol<OperationKind>(
-  "step, question, sleep, callback, call, spawn, child, model, history or state",
+  "step, question, sleep, callback, call, spawn, child, model, history, state or file",
 );
 const error = fromProtocol<ShownError>(
   "Its name and message, and any fields, cause and errors. If it was cut short, `clipped` is its whole size.",
@@ -210,7 +210,7 @@ export type TimelinePage = z.output<typeof timelinePage>;
 export type Outcomes = z.output<typeof outcomes>;
 export type Overview = z.output<typeof overview>;
 
-export const agentSummary = z.object({
+const agentSummary = z.object({
   id: z.string(),
   kind: z.string(),
   name: z.string(),

@@ -66,7 +66,7 @@ export class TaskFinder {
     this.#previews = new Previews(context.db, context.engine.tasks);
   }
 
-  async summarize(row: TaskRow): Promise<TaskSummary> {
+  async #summarize(row: TaskRow): Promise<TaskSummary> {
     const { engine, access } = this.context;
     const { id, agent, skill, owner, parent, state, seq, crashes } = row;
     const { retryOf = null, retriedAs = null } = detailsOf(row);
@@ -111,14 +111,14 @@ export class TaskFinder {
   }
 
   async summary(id: string): Promise<TaskSummary> {
-    return this.summarize(await this.context.engine.tasks.row(undefined, id));
+    return this.#summarize(await this.context.engine.tasks.row(undefined, id));
   }
 
   async page({ pageSize: limit, pageToken: before, ...filter }: ListQuery): Promise<TaskPage> {
     const { rows, total, next } = await searchTasks(this.context.db, { ...toSearch(filter), limit, before });
     const tasks: TaskSummary[] = [];
     // One at a time, so that a list holds one of the pool's connections and not all of them.
-    for (const row of rows) tasks.push(await this.summarize(row));
+    for (const row of rows) tasks.push(await this.#summarize(row));
     return { tasks, totalSize: total, nextPageToken: next ? `${next.updated}.${next.id}` : "" };
   }
 

@@ -12,7 +12,7 @@ import type { Api, ServerContext } from "../context.js";
 import { baseUrlOf } from "../http-call.js";
 import { sendJson } from "../json-replies.js";
 import { describedUnder } from "./route-schemas.js";
-import { type TaskSummary, taskDetail, taskPage, taskSummary, timelineItem, timelinePage } from "./shapes.js";
+import { taskDetail, taskPage, taskSummary, timelineItem, timelinePage } from "./shapes.js";
 import { listQuery, storedId } from "./task-filter.js";
 import { readingOf, TaskFinder } from "./task-finder.js";
 
@@ -56,7 +56,6 @@ export function taskRoutes(app: Api, context: ServerContext): void {
   const { engine, dispatcher } = context;
   const finder = new TaskFinder(context);
   const rowOf = (taskId: string): Promise<TaskRow> => engine.tasks.row(undefined, taskId);
-  const summaryOf = (row: TaskRow): Promise<TaskSummary> => finder.summarize(row);
 
   app.get(
     "/tasks",
@@ -105,7 +104,7 @@ export function taskRoutes(app: Api, context: ServerContext): void {
       const before = await rowOf(params.id);
       if (before.state === "TASK_STATE_CANCELED") await recordReading(readingOf(before));
       await engine.cancel(undefined, params.id, undefined, record);
-      return summaryOf(await rowOf(params.id));
+      return finder.summary(params.id);
     },
   );
 
@@ -144,7 +143,7 @@ export function taskRoutes(app: Api, context: ServerContext): void {
       if (caller.admin) {
         // Every log begins with its origin.
         await dispatcher.send({ ...(await inOwnersPlace(context, caller, row, origin as Origin)), peer }, request);
-        return summaryOf(await rowOf(params.id));
+        return finder.summary(params.id);
       }
       const call = { caller, peer, version: "1.0", baseUrl: baseUrlOf(context, httpRequest) } as const;
       const agent = caller.id === row.owner && context.registry.callable(row.agent);

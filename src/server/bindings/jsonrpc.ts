@@ -29,7 +29,7 @@ interface JsonRpcRoute {
   /** Asked in order, before the standard methods. */
   dialects: readonly Dialect[];
   /** By default, the agent in the URL. */
-  agentId?(request: FastifyRequest): string;
+  agentId?: string;
 }
 
 const JSON_TYPE = "application/json; charset=utf-8";
@@ -139,7 +139,7 @@ async function serve(context: ServerContext, route: JsonRpcRoute, reply: Fastify
   const named = versionOf(headers, query);
   // No version means 0.3 (§3.6.2), but v1.0's method names can mean nothing else.
   const version = named ?? (isV1Method(method) ? "1.0" : "0.3");
-  const call = await admit(context, reply, version, route.agentId?.(reply.request));
+  const call = await admit(context, reply, version, route.agentId);
   const request: RpcRequest = { method, params, versioned: named !== undefined, accept: headers.accept, query };
   const answered = await (isV1Method(method)
     ? answerStandard(context, call, request)

@@ -47,7 +47,7 @@ const VERSIONS = [
 const A2A_JSON = /application\/a2a\+json/i;
 const QUERY_FLAGS = ["includeArtifacts", "include_artifacts"];
 
-function sendJson(context: ServerContext, reply: FastifyReply, body: unknown): void {
+function sendBody(context: ServerContext, reply: FastifyReply, body: unknown): void {
   const { accept, "content-type": sent } = reply.request.headers;
   const type = A2A_JSON.test(`${accept},${sent}`) ? "application/a2a+json" : "application/json";
   const json = jsonOf(body);
@@ -85,7 +85,7 @@ async function serve(context: ServerContext, endpoint: Endpoint, reply: FastifyR
   if (isObject(reply.request.body)) refuseLongLists(reply.request.body, context.config.limits.parts);
   const params = translation.request(paramsOf(reply.request));
   if (!operation.streams) {
-    sendJson(context, reply, translation.response(await operation.run(context, call, params), false));
+    sendBody(context, reply, translation.response(await operation.run(context, call, params), false));
     return;
   }
   context.sse.send<NumberedEvent>(reply, call, await operation.run(context, call, params), {
@@ -99,7 +99,7 @@ export function addRestRoutes(app: FastifyInstance, context: ServerContext): voi
   for (const { version, prefix, card } of VERSIONS) {
     const fail = (thrown: unknown, reply: FastifyReply): void => {
       const error = explain(context, thrown);
-      sendJson(context, refuse(reply, error), error.options.body ?? errorBody(error, version));
+      sendBody(context, refuse(reply, error), error.options.body ?? errorBody(error, version));
     };
     for (const [method, path, name] of [...ROUTES, [["GET"], card, "GetExtendedAgentCard"] satisfies Route]) {
       const translation = version === "0.3" ? IN_V03[name] : UNCHANGED;

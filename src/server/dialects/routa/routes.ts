@@ -91,7 +91,7 @@ export function addRoutaRoutes(app: FastifyInstance, context: ServerContext, age
   const dialects: Dialect[] = [routaDialect(sessions)];
   app.get(CARD, async (_request, reply) => card(context, reply, agentId));
   app.options(CARD, (_request, reply) => reply.code(204).headers(CARD_CORS).send());
-  addJsonRpcRoute(app, context, { url: RPC, dialects, agentId: () => agentId });
+  addJsonRpcRoute(app, context, { url: RPC, dialects, agentId });
   app.get(RPC, guarded, (_request, reply) => streamSession(context, reply, agentId, sessions));
   app.post(MESSAGE, guarded, (_request, reply) => holdingBody(reply, sendMessage(context, reply, agentId)));
   for (const url of [RPC, MESSAGE]) allowPreflight(app, url);
