@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import type { Database } from "../../db/database.js";
+import { sharedRuns } from "../../repeat.js";
 import { type ModelCallRow, saveModelCalls } from "./call-rows.js";
 
 const RETRY_MS = 1000;
@@ -7,8 +8,8 @@ const RETRY_MS = 1000;
 /** Stores model calls, all those of one turn of the event loop in one commit. */
 export class CallLog {
   #waiting = new Map<string, ModelCallRow>();
-  #running: Promise<void> = Promise.resolve();
-  #next: Promise<void> | undefined;
+  readonly #writeNext: () => Promise<void> = sharedRuns(() => this.#write());
+  #thisTurn: Promise<void> | undefined;
   #retry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -28,13 +29,11 @@ export class CallLog {
   }
 
   #flush(): Promise<void> {
-    this.#next ??= this.#running.then(async () => {
-      await new Promise(setImmediate);
-      this.#next = undefined;
-      this.#running = this.#write();
-      return this.#running;
+    this.#thisTurn ??= new Promise(setImmediate).then(() => {
+      this.#thisTurn = undefined;
+      return this.#writeNext();
     });
-    return this.#next;
+    return this.#thisTurn;
   }
 
   async #write(): Promise<void> {

@@ -56,9 +56,9 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
     const price = call.outcome === "unfinished" && (await opened)?.priceOf(call.provider, call.model);
     return price ? toNano(price({ input: call.input, output: tokensInBytes(bytes) })) : (call.cost ?? 0);
   };
-  const metered = new CallLog(db, log);
+  const calls = new CallLog(db, log);
   const metering: Metering = {
-    meter: async (task, source) => (await import("./meter.js")).openMeter(db, metered, spenderOf(task), source),
+    meter: async (task, source) => (await import("./meter.js")).openMeter(db, calls, spenderOf(task), source),
     async usage({ id }) {
       const { requests, unpriced, input, output, cost } = await sumOfTask(db, id);
       return { requests, inputTokens: input, outputTokens: output, cost: unpriced > 0 ? null : toUsd(cost) };
@@ -67,9 +67,10 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
   if (!config.loadsSkills) return { tokensOf, costOfOpenCall, metering, hook: { name: "models", deleted } };
   const targets = new Targets(config);
   const hasProvider = targets.providers.length > 0;
-  const { waitUpTo } = config.routing;
+  const { routing } = config;
+  const { waitUpTo } = routing;
   const router = (): Promise<Router> =>
-    (opened ??= import("./router.js").then(({ Router }) => Router.open({ db, log, targets, routing: config.routing })));
+    (opened ??= import("./router.js").then(({ Router }) => Router.open({ db, log, calls, targets, routing })));
   const { routedModel } = hasProvider ? await import("./routed-model.js") : {};
   const skills = modelSkills({
     hasProvider,
@@ -104,7 +105,7 @@ export async function modelsFeature(base: Base<typeof modelFields>, access: Acce
       if (hasProvider) await router();
       return async () => {
         await (await opened)?.close();
-        await metered.close();
+        await calls.close();
       };
     },
   };

@@ -37,6 +37,7 @@ const MAX_NARROWINGS = 2;
 export interface RouterServices {
   db: Database;
   log: Logger;
+  calls: CallLog;
   targets: Targets;
   routing: RoutingSettings;
 }
@@ -87,7 +88,7 @@ export class RoutedCall {
   #blank: Asked | undefined;
 
   constructor(
-    private readonly services: RouterServices & { calls: CallLog },
+    private readonly services: RouterServices,
     private readonly request: ModelRequest,
     private readonly ranked: RankedRoute,
   ) {}

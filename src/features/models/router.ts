@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { quotaLeft, readQuotas } from "./admission.js";
-import { CallLog } from "./call-log.js";
 import { assumedPriceNote, estimateTokens, SAMPLE_TOKENS, USUAL_OUTPUT } from "./prices.js";
 import { type Candidate, type ModelRequest, RoutedCall, type RouterServices } from "./routed-call.js";
 import type { ProviderStatus } from "./shapes.js";
@@ -28,16 +27,13 @@ function describeModel(upstream: Upstream, id: string): ProviderStatus["models"]
 
 /** Puts a route's targets in order, and has a `RoutedCall` work through them. */
 export class Router {
-  readonly #calls: CallLog;
   readonly #requestCounts = new Map<string, number>();
   readonly #running = new Set<Promise<unknown>>();
 
   private constructor(
     private readonly services: RouterServices,
     private readonly upstreams: ReadonlyMap<string, Upstream>,
-  ) {
-    this.#calls = new CallLog(services.db, services.log);
-  }
+  ) {}
 
   static async open(services: RouterServices): Promise<Router> {
     const upstreams = await Promise.all(
@@ -51,7 +47,7 @@ export class Router {
     const route = this.services.targets.route(request.name);
     const inputTokens = estimateTokens(request.options.prompt, request.options.tools);
     const ranked = { route, inputTokens, candidates: this.#rank(route, request, inputTokens) };
-    const running = new RoutedCall({ ...this.services, calls: this.#calls }, request, ranked).run();
+    const running = new RoutedCall(this.services, request, ranked).run();
     this.#running.add(running);
     return running.finally(() => this.#running.delete(running));
   }
@@ -84,10 +80,9 @@ export class Router {
     });
   }
 
-  /** Waits until the calls that were aborted with their tasks have been stored. */
+  /** Waits until the calls that were aborted with their tasks have ended. */
   async close(): Promise<void> {
     await Promise.race([Promise.allSettled(this.#running), sleep(CLOSE_MS, undefined, { ref: false })]);
-    await this.#calls.close();
   }
 
   #rank({ name, strategy, targets }: Route, { options, role, prefer }: ModelRequest, input: number): Candidate[] {
