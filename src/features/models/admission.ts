@@ -3,7 +3,6 @@ import { isObject } from "../../protocol/json.js";
 import {
   countProviderCalls,
   DAY_MS,
-  HOLD_MS,
   MINUTE_MS,
   type ModelCallRow,
   noTotals,
@@ -48,7 +47,6 @@ export function quotaLeft(uses: readonly QuotaUse[]): number {
   return Math.min(1, ...uses.map(({ limit, used }) => Math.max(0, limit - used) / limit));
 }
 
-export const CAP_PERIOD_MS: number = 30 * DAY_MS;
 /** Input tokens are a guess until the provider has counted them, so money is set aside for more. */
 const INPUT_MARGIN = 1.5;
 /** A model's chat template may add a system prompt of its own. */
@@ -127,8 +125,7 @@ function affordableTokens(request: AdmissionRequest, usd: number, what: string):
 async function shareOfCap(tx: Transaction, request: AdmissionRequest, cap: number): Promise<number | Refusal> {
   const { owner } = request.call;
   await tx.lock(`spending:${owner}`);
-  const now = Date.now();
-  const { spent, held, running } = await sumCommitted(tx, owner, now - CAP_PERIOD_MS, now - HOLD_MS);
+  const { spent, held, running } = await sumCommitted(tx, owner);
   const left = toUsd(Math.max(0, toNano(cap) - spent - held));
   const holds = running > 0 ? ` while running calls hold ${formatUsd(toUsd(held))}` : "";
   const all = affordableTokens(

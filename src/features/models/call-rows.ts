@@ -1,5 +1,13 @@
 import type { Sql, SqlSyntax, SqlValue, Transaction } from "../../db/database.js";
 
+export const MINUTE_MS = 60_000;
+export const HOUR_MS = 3_600_000;
+export const DAY_MS = 24 * HOUR_MS;
+/** The hold of a call whose node died lapses after this. */
+export const HOLD_MS: number = HOUR_MS;
+/** How far back a key's spending counts against its cap. */
+export const CAP_PERIOD_MS: number = 30 * DAY_MS;
+
 /** The flags of a call's `estimated`: the provider gave no token counts, and the price is assumed. */
 export const ESTIMATED = { tokens: 1, price: 2 } as const;
 
@@ -109,22 +117,17 @@ interface Committed {
   running: number;
 }
 
-/** A key's cost and holds, in one statement, so that a call which ends meanwhile is counted exactly once. */
-export async function sumCommitted(sql: Sql, owner: string, spentSince: number, heldSince: number): Promise<Committed> {
+/** What counts against a key's cap, in one statement, so that a call which ends meanwhile is counted exactly once. */
+export async function sumCommitted(sql: Sql, owner: string): Promise<Committed> {
+  const now = Date.now();
   const row = await sql.get<Committed>(
     `SELECT (SELECT coalesce(sum(cost), 0) FROM model_totals WHERE owner = ? AND hour >= ?) AS spent,
             coalesce(sum(held), 0) AS held, count(*) AS running
      FROM model_calls WHERE owner = ? AND started > ? AND held > 0`,
-    [owner, spentSince, owner, heldSince],
+    [owner, now - CAP_PERIOD_MS, owner, now - HOLD_MS],
   );
   return row as Committed;
 }
-
-export const MINUTE_MS = 60_000;
-export const HOUR_MS = 3_600_000;
-/** The hold of a call whose node died lapses after this. */
-export const HOLD_MS: number = HOUR_MS;
-export const DAY_MS = 24 * HOUR_MS;
 
 const SUMS = ["requests", "failures", "unpriced", "estimated", "assumed", "input", "output", "cost", "saved"] as const;
 

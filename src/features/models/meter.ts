@@ -4,9 +4,8 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { type Meter, type MeteredSource, type MeteredUse, SkillError } from "../../agents/skill.js";
 import type { Database } from "../../db/database.js";
-import { CAP_PERIOD_MS } from "./admission.js";
 import type { CallLog } from "./call-log.js";
-import { ESTIMATED, HOLD_MS, type ModelCallRow, sumCommitted } from "./call-rows.js";
+import { CAP_PERIOD_MS, ESTIMATED, type ModelCallRow, sumCommitted } from "./call-rows.js";
 import { formatUsd, priceOfModel, toNano, toUsd } from "./prices.js";
 import type { Spender } from "./types.js";
 
@@ -42,8 +41,7 @@ function parse<T>(what: string, schema: z.ZodType<T>, given: unknown): T {
 
 /** In USD, and below 0 once it has been passed. */
 async function leftOf(db: Database, owner: string, cap: number): Promise<number> {
-  const now = Date.now();
-  const { spent, held } = await sumCommitted(db, owner, now - CAP_PERIOD_MS, now - HOLD_MS);
+  const { spent, held } = await sumCommitted(db, owner);
   return toUsd(toNano(cap) - spent - held);
 }
 
