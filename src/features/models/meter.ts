@@ -62,7 +62,8 @@ export async function openMeter(db: Database, calls: CallLog, spender: Spender, 
   if (cap !== undefined) {
     const refuse = (message: string): SkillError => new SkillError(message, { reject: true });
     if (Number(left) <= 0) throw refuse(`This key's spending cap of ${formatUsd(cap)} is used up.`);
-    const model = prices.inputPrice === undefined ? await unpricedModel(db, provider) : undefined;
+    const priced = prices.inputPrice !== undefined && prices.outputPrice !== undefined;
+    const model = priced ? undefined : await unpricedModel(db, provider);
     if (model) {
       const why = `The price of ${provider}/${model} is unknown, so it cannot be held to this key's spending cap.`;
       throw refuse(`${why} The operator can give the provider an inputPrice and an outputPrice.`);
