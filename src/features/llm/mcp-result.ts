@@ -2,50 +2,18 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { CallToolResult, ContentBlock, Tool } from "@modelcontextprotocol/client";
-import { imageDimensionsFromData } from "image-dimensions";
 import { isObject } from "../../protocol/json.js";
 import { compileSchema } from "./checks.js";
+import { attachImage, type Images } from "./images.js";
 import { clip, type ToolOutcome } from "./steps.js";
 
-// An image that a vendor refuses fails the whole request, so these are what every vendor takes.
-const IMAGE_TYPES = ["png", "jpeg", "webp"];
-const IMAGE_PIXELS = 8000;
-const IMAGES = 4;
-/** In base64, for all the images of a result together. */
-const IMAGE_CHARACTERS = 5 * 1024 * 1024;
 const MISFIT_CHARACTERS = 500;
 const PARSED_CHARACTERS = 1024 * 1024;
 const TEXT_TYPES = /^(text\/|[^;]*[/+](json|xml|yaml)\s*(;|$))/i;
 
-type Images = NonNullable<ToolOutcome["images"]>;
-
-/** Reads the type from the bytes, since servers often name another. */
-function measure(bytes: Uint8Array): ReturnType<typeof imageDimensionsFromData> {
-  try {
-    return imageDimensionsFromData(bytes);
-  } catch {
-    return undefined;
-  }
-}
-
-/** Adds the image if a model can take it, and gives the line that stands in its place. */
-function attach(images: Images, base64: string): string {
-  const leftOut = (reason: string): string => `(An image was left out: ${reason}.)`;
-  if (images.length === IMAGES) return leftOut(`a result may have ${IMAGES}`);
-  const used = images.reduce((sum, { data }) => sum + data.length, 0);
-  if (used + base64.length > IMAGE_CHARACTERS) return leftOut("a result's images may have 5 MiB in base64");
-  const bytes = Buffer.from(base64, "base64");
-  const found = measure(bytes);
-  if (!found || !IMAGE_TYPES.includes(found.type)) return leftOut("it is no PNG, JPEG or WebP");
-  if (Math.max(found.width, found.height) > IMAGE_PIXELS) return leftOut(`a side has over ${IMAGE_PIXELS} pixels`);
-  // Encoded again, because vendors refuse line breaks and missing padding.
-  images.push({ data: bytes.toString("base64"), mediaType: `image/${found.type}` });
-  return `(Image ${images.length})`;
-}
-
 function lineOf(block: ContentBlock, images: Images): string {
   if (block.type === "text") return block.text;
-  if (block.type === "image") return attach(images, block.data);
+  if (block.type === "image") return attachImage(images, block.data);
   if (block.type === "audio") return `(${block.mimeType} content was left out.)`;
   if (block.type === "resource_link")
     return [`Link (${block.name}): ${block.uri}`, block.description].filter(Boolean).join(" ");
@@ -53,7 +21,8 @@ function lineOf(block: ContentBlock, images: Images): string {
   if ("text" in resource) return resource.text;
   const { uri, blob, mimeType = "binary" } = resource;
   if (TEXT_TYPES.test(mimeType)) return Buffer.from(blob, "base64").toString();
-  return `Link: ${uri} ${/^image\//i.test(mimeType) ? attach(images, blob) : `(${mimeType} content was left out.)`}`;
+  const content = /^image\//i.test(mimeType) ? attachImage(images, blob) : `(${mimeType} content was left out.)`;
+  return `Link: ${uri} ${content}`;
 }
 
 /** Text is only text to the limits on shape, so a long one is not parsed. No model is given that much. */

@@ -7,6 +7,7 @@ import type { Message, Part } from "../../protocol/types.js";
 import { checkStoredText, wordsOf } from "../models/chat.js";
 import { toolsAgentId } from "./config.js";
 import { type ConnectionRequests, keyOf } from "./connection-requests.js";
+import { attachImage, type Images } from "./images.js";
 import { readReferenced } from "./references.js";
 import {
   clip,
@@ -59,21 +60,18 @@ function skillOutcomeOf({ task: { status, artifacts = [] } }: ChildResult): Tool
     return { ok: false, doubtful: true, text: `The tool did not finish. ${wordsOf(said)} ${MAY_HAVE_RUN}` };
   }
   const output = artifacts.flatMap(({ parts }) => parts);
-  return readable(wordsOf(said) === wordsOf(output) ? output : [...output, ...said]);
+  return outcomeOfParts(wordsOf(said) === wordsOf(output) ? output : [...output, ...said]);
 }
 
-const IMAGE = /^image\/(png|jpeg|gif|webp)$/;
-/** Vendors' limits on one image, in base64, and a bound on what each later step sends again. */
-const IMAGE_CHARACTERS = 5_000_000;
-const MOST_IMAGES = 4;
+/** A model reads an SVG as text. */
+const IMAGE = /^image\/(?!svg)/i;
 
-function readable(parts: readonly Part[]): ToolOutcome {
-  const images = parts
-    .filter(({ raw, mediaType = "" }) => raw && raw.length <= IMAGE_CHARACTERS && IMAGE.test(mediaType))
-    .slice(0, MOST_IMAGES);
-  const text = wordsOf(parts.filter((part) => !images.includes(part)));
-  if (images.length === 0) return { ok: true, text };
-  return { ok: true, text, images: images.map(({ raw = "", mediaType = "" }) => ({ data: raw, mediaType })) };
+function outcomeOfParts(parts: readonly Part[]): ToolOutcome {
+  const images: Images = [];
+  const attached = (part: Part): Part =>
+    part.raw && IMAGE.test(part.mediaType ?? "") ? { text: attachImage(images, part.raw) } : part;
+  const text = wordsOf(parts.map(attached));
+  return { ok: true, text, ...(images.length > 0 && { images }) };
 }
 
 interface Called {
@@ -139,7 +137,7 @@ export class ToolCalls {
       const { message } = await this.ctx.ask((call.input as { question: string }).question, { id: call.toolCallId });
       const read = (whole: Part[]): ToolOutcome => {
         checkStoredText(message.parts, whole, this.limits);
-        return readable(whole);
+        return outcomeOfParts(whole);
       };
       return { call, ruling, settled: () => this.ctx.withFiles(message.parts, read), answer: message };
     }

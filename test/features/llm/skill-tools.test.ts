@@ -37,8 +37,28 @@ test.for([
   expect(replyOf(await chat("Go"))).toEqual(typeof told === "string" ? told : expect.stringMatching(told));
 });
 
+const PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+test("a module's images are judged by their bytes, since one that a vendor refuses would fail the turn", async () => {
+  const parts = [
+    { raw: btoa("<html>"), mediaType: "image/png" },
+    { raw: PNG.replaceAll("=", ""), mediaType: "image/jpeg" },
+  ];
+  const draw = `run: () => ({ artifacts: [{ parts: ${JSON.stringify(parts)} }] })`;
+  const provider = await startProvider([call("draw"), "A chart."]);
+  const models = { small: { capabilities: ["vision"] } };
+  const { chat } = await startShop("", { modules: { draw } }, { providers: { local: { ...provider.config, models } } });
+  expect(replyOf(await chat("Draw it"))).toBe("A chart.");
+  const [result, attached] = provider.requests[1].body.messages.slice(-2);
+  expect(result.content).toMatch(/^\(An image was left out: it is no PNG.*\n\(Image 1\)/);
+  expect(attached.content.slice(1)).toEqual([
+    { type: "image_url", image_url: { url: `data:image/png;base64,${PNG}` } },
+  ]);
+});
+
 test("a module's image counts as an image in the estimate of a prompt, whatever its size", async () => {
-  const draw = `run: () => ({ artifacts: [{ parts: [{ raw: "A".repeat(2_000_000), mediaType: "image/png" }] }] })`;
+  const raw = `"${PNG.replaceAll("=", "")}".padEnd(2_000_000, "A")`;
+  const draw = `run: () => ({ artifacts: [{ parts: [{ raw: ${raw}, mediaType: "image/png" }] }] })`;
   const provider = await startProvider([call("draw"), "A chart."]);
   const models = { small: { inputPrice: 1, outputPrice: 2, capabilities: ["vision"] } };
   const options = { providers: { local: { ...provider.config, models } } };

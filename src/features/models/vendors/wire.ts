@@ -67,7 +67,7 @@ export function formatInWords(options: CallOptions, jsonMode: boolean): CallOpti
   return { ...options, prompt, responseFormat: possible ? { type: "json" } : undefined };
 }
 
-/** The types of image that every vendor takes. */
+/** An image of any other type is left out, since vendors refuse it. */
 const IMAGE = /^image\/(png|jpeg|webp|gif|\*)$/;
 
 function imageOf(item: ResultItem): UserPart | undefined {
