@@ -1,22 +1,13 @@
+// The checks of an agent's settings that their schema cannot make.
+
 import { HOST } from "../../agents/agent.js";
 import type { Registry } from "../../agents/registry.js";
 import type { Base } from "../feature.js";
+import { loadPrices } from "../models/prices.js";
 import { NO_PROVIDER, type Targets } from "../models/targets.js";
+import { OPTION_NAMES } from "../models/vendors/quirks.js";
 import { type LlmSettings, toolsAgentId } from "./config.js";
-import { warningsOn } from "./warnings.js";
-
-/** Gives what is wrong with a tool's input or an agent's output, if anything. */
-export type SchemaCheck = (input: unknown) => string | undefined;
-
-/** Throws if the schema itself is broken. */
-export async function compileSchema(schema: Record<string, unknown>): Promise<SchemaCheck> {
-  // Ajv would answer with a promise, which passes for a yes and then rejects with no one to catch it.
-  if (schema.$async) throw new Error("A schema must not be $async.");
-  const { AjvJsonSchemaValidator } = await import("@modelcontextprotocol/client/validators/ajv");
-  // One for each schema, because it keeps schemas by `$id`, which two tools may share.
-  const validate = new AjvJsonSchemaValidator().getValidator(schema);
-  return (input) => validate(input).errorMessage;
-}
+import { compileSchema, strayKeywords } from "./json-schema.js";
 
 /** Throws if the agent is known not to have the skill. A remote one may have gained it since its card was read. */
 export function checkSkill(registry: Registry, agentId: string, skill: string | undefined): void {
@@ -25,6 +16,33 @@ export function checkSkill(registry: Registry, agentId: string, skill: string | 
   throw new Error(
     `The agent "${record ? name : agentId}" has no skill "${skill}". It has: ${[...skills.keys()].join(", ") || "none"}.`,
   );
+}
+
+async function unpriced({ pricing, model }: LlmSettings, targets: Targets): Promise<string[]> {
+  if (pricing?.model !== "per_use" || targets.providers.length === 0) return [];
+  const warnings: string[] = [];
+  for (const target of targets.route(model).targets) {
+    if ((await loadPrices(target.provider))(target.model)) continue;
+    const remedy = `Set its inputPrice and outputPrice under providers.${target.provider.id}.models.`;
+    warnings.push(`pricing is per_use, so ${target.id}, whose price is unknown, is never asked. ${remedy}`);
+  }
+  return warnings;
+}
+
+/** The settings that are valid, and still do not do what they seem to. Its model must be one that `targets` has. */
+export async function warningsOn(settings: LlmSettings, targets: Targets): Promise<string[]> {
+  const { tools, outputSchema, providerOptions = {} } = settings;
+  const ids = targets.providers.flatMap(({ id, type }) => (type === "openai-compatible" ? id : []));
+  const known = new Set([...OPTION_NAMES, ...ids]);
+  const stray = Object.keys(providerOptions).filter((name) => !known.has(name));
+  return [
+    ...strayKeywords(outputSchema, "outputSchema"),
+    ...Object.entries(tools).flatMap(([name, { inputSchema }]) =>
+      strayKeywords(inputSchema, `tools.${name}.inputSchema`),
+    ),
+    ...stray.map((name) => `providerOptions.${name} reaches no provider. Use one of: ${[...known].join(", ")}.`),
+    ...(await unpriced(settings, targets)),
+  ];
 }
 
 /** A mistake in errand.yaml stops the start, and does not wait for the first caller. */

@@ -24,7 +24,7 @@ import { deployerOf } from "../../server/api-scope.js";
 import type { ServerContext } from "../../server/context.js";
 import { baseUrlOf } from "../../server/http-call.js";
 import { NO_PROVIDER, type Targets } from "../models/targets.js";
-import { checkSkill, compileSchema } from "./checks.js";
+import { checkSkill, warningsOn } from "./checks.js";
 import { ASK_USER } from "./config.js";
 import {
   type Deployment,
@@ -34,8 +34,8 @@ import {
   syncedDeployment,
 } from "./deployment.js";
 import { settingsOf } from "./deployment-settings.js";
+import { compileSchema } from "./json-schema.js";
 import { endpointsOf, masked, unmasked } from "./masks.js";
-import { warningsOn } from "./warnings.js";
 
 /** Other kinds of agent have references too. Admins share theirs, and each key that deploys has its own. */
 const refOf = (externalRef: string, deployer: string | undefined): string =>

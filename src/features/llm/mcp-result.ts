@@ -3,8 +3,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { CallToolResult, ContentBlock, Tool } from "@modelcontextprotocol/client";
 import { isObject } from "../../protocol/json.js";
-import { compileSchema } from "./checks.js";
 import { attachImage, type Images } from "./images.js";
+import { compileSchema } from "./json-schema.js";
 import { clip, type ToolOutcome } from "./steps.js";
 
 const MISFIT_CHARACTERS = 500;

@@ -2,7 +2,7 @@ import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/sp
 import { SkillError } from "../../agents/skill.js";
 import type { Reply } from "../models/chat.js";
 import type { CallOptions } from "../models/types.js";
-import type { SchemaCheck } from "./checks.js";
+import type { SchemaCheck } from "./json-schema.js";
 import type { ModelStep } from "./steps.js";
 
 /** Models put JSON in a Markdown block even when told not to. */
@@ -49,7 +49,7 @@ export class OutputSchema implements StandardSchemaV1 {
   }
 
   async #problemWith(data: unknown): Promise<string | undefined> {
-    this.#check ??= import("./checks.js").then(({ compileSchema }) => compileSchema(this.schema));
+    this.#check ??= import("./json-schema.js").then(({ compileSchema }) => compileSchema(this.schema));
     return (await this.#check)(data)?.slice(0, PROBLEM_CHARACTERS);
   }
 }
