@@ -1,8 +1,4 @@
-// The deployments API: its routes, and what they store.
-
 import { randomBytes, randomUUID } from "node:crypto";
-import type { FastifyInstance } from "fastify";
-import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
 import { agentUrl, cardUrl } from "../../agents/agent.js";
 import { type DeletedAgent, wasDeleted } from "../../agents/deleted-agents.js";
@@ -21,18 +17,10 @@ import type { Outbound } from "../../outbound/outbound.js";
 import { A2AError, invalidField } from "../../protocol/errors.js";
 import type { Caller } from "../../protocol/types.js";
 import { deployerOf } from "../../server/api-scope.js";
-import type { ServerContext } from "../../server/context.js";
-import { baseUrlOf } from "../../server/http-call.js";
 import { NO_PROVIDER, type Targets } from "../models/targets.js";
 import { checkSkill, warningsOn } from "./checks.js";
 import { ASK_USER } from "./config.js";
-import {
-  type Deployment,
-  type DeploymentRequest,
-  deploymentRequest,
-  deploymentView,
-  syncedDeployment,
-} from "./deployment.js";
+import type { Deployment, DeploymentRequest } from "./deployment.js";
 import { settingsOf } from "./deployment-settings.js";
 import { compileSchema } from "./json-schema.js";
 import { endpointsOf, masked, unmasked } from "./masks.js";
@@ -81,7 +69,7 @@ interface SyncResult extends DeploymentView {
   warnings: string[];
 }
 
-interface DeploymentServices {
+export interface DeploymentServices {
   registry: Registry;
   revision: Revision;
   vault: Vault;
@@ -217,60 +205,4 @@ export class Deployments {
       has_webhook_secret: stored.webhook_secret !== undefined,
     };
   }
-}
-
-const PATH = "/developer/deployments";
-const tags = ["deployments"];
-const config = { deployers: true };
-const params = z.object({ agentId: z.string() });
-
-export function deploymentRoutes(scope: FastifyInstance, context: ServerContext, deployments: Deployments): void {
-  const app = scope.withTypeProvider<ZodTypeProvider>();
-
-  app.post(
-    PATH,
-    {
-      config,
-      schema: {
-        tags,
-        summary: "Create or update an llm agent",
-        body: deploymentRequest,
-        response: { 200: syncedDeployment },
-      },
-    },
-    async (request, reply) => {
-      const result = await deployments.sync(request.body, request.caller, baseUrlOf(context, request), request.record);
-      return reply.header("cache-control", "no-store").send(result);
-    },
-  );
-
-  app.get(
-    PATH,
-    {
-      config,
-      schema: {
-        tags,
-        summary: "List the deployments",
-        response: { 200: z.object({ deployments: z.array(deploymentView) }) },
-      },
-    },
-    async (request) => ({
-      deployments: await deployments.list(baseUrlOf(context, request), deployerOf(request.caller)),
-    }),
-  );
-
-  app.get(
-    `${PATH}/:agentId`,
-    { config, schema: { tags, summary: "Get a deployment", params, response: { 200: deploymentView } } },
-    (request) => deployments.get(request.params.agentId, baseUrlOf(context, request), deployerOf(request.caller)),
-  );
-
-  app.delete(
-    `${PATH}/:agentId`,
-    { config, schema: { tags, summary: "Delete a deployment and its agent", params } },
-    async (request, reply) => {
-      await deployments.delete(request.params.agentId, request.record, deployerOf(request.caller));
-      return reply.code(204).send();
-    },
-  );
 }

@@ -111,8 +111,8 @@ export function llmFeature(
     routes: oauth.routes,
     async apiRoutes(app, context) {
       await oauth.apiRoutes(app, context);
-      const { Deployments, deploymentRoutes } = await import("./deployments.js");
-      deploymentRoutes(app, context, new Deployments({ registry, revision, vault, outbound, targets }));
+      const { deploymentRoutes } = await import("./deployment-routes.js");
+      deploymentRoutes(app, context, { registry, revision, vault, outbound, targets });
     },
     async start() {
       for (const settings of configured) {
