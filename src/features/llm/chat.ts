@@ -13,6 +13,7 @@ import { askModel, checkStoredText, emptyMessage, type Reply, type ReplyRequest,
 import { outwait } from "../models/outwait.js";
 import { toNano, toUsd } from "../models/prices.js";
 import type { Content, Prompt } from "../models/types.js";
+import { PORTABLE_ID } from "../models/vendors/stamps.js";
 import { carriedInstructions } from "./carried.js";
 import type { LlmDefinition } from "./config.js";
 import { ConnectionRequests } from "./connection-requests.js";
@@ -35,8 +36,6 @@ import { type LlmServices, type OfferedTools, Toolbox } from "./toolbox.js";
 
 /** More than any task needs, and few enough that a looping model cannot flood a tool. */
 const MAX_CALLS = 32;
-/** Another provider may get the conversation next. Anthropic limits an id's characters, and OpenAI its length. */
-const CALL_ID = /^[\w-]{1,40}$/;
 
 function parseInput(text: string): Record<string, unknown> | undefined {
   try {
@@ -67,7 +66,8 @@ async function ruleOnCalls(
       content.push({ type: part.type, text: part.text, providerOptions });
     }
     if (part.type !== "tool-call") continue;
-    const usable = CALL_ID.test(part.toolCallId) && !ids.has(part.toolCallId);
+    // Another provider may get the conversation next.
+    const usable = PORTABLE_ID.test(part.toolCallId) && !ids.has(part.toolCallId);
     const toolCallId = usable ? part.toolCallId : `call_${randomUUID().slice(0, 8)}`;
     ids.add(toolCallId);
     const input = parseInput(part.input);

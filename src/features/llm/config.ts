@@ -110,7 +110,7 @@ export const llmAgent = z
 
 export type LlmSettings = z.output<typeof llmAgent>;
 export type ToolSettings = z.output<typeof tool>;
-export type McpSettings = z.output<typeof mcpServer>;
+export type McpServerSettings = z.output<typeof mcpServer>;
 export type Permission = z.output<typeof ownPermission>;
 
 export interface LlmDefinition extends LlmSettings {
@@ -123,7 +123,7 @@ export interface LlmDefinition extends LlmSettings {
 export const toolsAgentId = (agentId: string): string => `${agentId}/tools`;
 
 /** Where a tool's calls go as child tasks, if they do. */
-export function targetOf(
+export function calleeOf(
   agentId: string,
   name: string,
   { module, agent, skill }: ToolSettings,

@@ -6,7 +6,7 @@ import type { Entry } from "../../protocol/log.js";
 import { agentsOfKind, type Base, type Feature, type SkillFiles } from "../feature.js";
 import { type modelFields, replyTimeFor } from "../models/config.js";
 import type { Targets } from "../models/targets.js";
-import { type LlmDefinition, type LlmSettings, targetOf, toolsAgentId } from "./config.js";
+import { calleeOf, type LlmDefinition, type LlmSettings, toolsAgentId } from "./config.js";
 import { settingsOf } from "./deployment-settings.js";
 import type { McpPool } from "./mcp.js";
 import type { oauthFields } from "./oauth/config.js";
@@ -27,8 +27,8 @@ function buildLlmAgent(definition: LlmDefinition, services: LlmServices, waitsFo
   const description = definition.description ?? `${name}, an agent that answers in conversation`;
   const schema = definition.outputSchema && new OutputSchema(definition.outputSchema);
   const queues = definition.whenBusy === "queue";
-  const tools = Object.entries(definition.tools).map(([name, tool]) => ({ ...tool, target: targetOf(id, name, tool) }));
-  const waits = waitsForModels || queues || tools.some(({ target }) => target?.skill);
+  const tools = Object.entries(definition.tools).map(([name, tool]) => ({ ...tool, callee: calleeOf(id, name, tool) }));
+  const waits = waitsForModels || queues || tools.some(({ callee }) => callee?.skill);
   let handler: Promise<A2ASkillHandler> | undefined;
   const chat: Skill = {
     name,
@@ -50,7 +50,7 @@ function buildLlmAgent(definition: LlmDefinition, services: LlmServices, waitsFo
     requiresRole: definition.requiresRole,
     replies: definition.replies,
     skills: new Map([["chat", chat]]),
-    grants: tools.flatMap(({ module, allCallers, target }) => (target && (module || allCallers) ? target : [])),
+    grants: tools.flatMap(({ module, allCallers, callee }) => (callee && (module || allCallers) ? callee : [])),
     calls: [...new Set(tools.flatMap(({ agent }) => agent ?? []))],
     exclusiveContexts: !queues,
     textLimit: "llmTextCharacters",
@@ -95,7 +95,7 @@ export function llmFeature(
   const services: LlmServices = { outbound, registry, log, limits: config.limits, mcp, oauth: oauth.load, traceparent };
   const configured = agentsOfKind<LlmSettings>(config, "llm");
   const build = (definition: LlmDefinition): Agent => buildLlmAgent(definition, services, config.routing.waitUpTo > 0);
-  const agents = {
+  const feature = {
     agents: configured.map((settings) => build({ ...settings, trusted: true })),
     erasure: oauth.erasure,
     skillFiles: configured.flatMap((settings) => moduleTools(settings, config.baseDir)),
@@ -104,9 +104,9 @@ export function llmFeature(
         build({ ...settingsOf(vault.open(definition as string)), id, trusted: false }),
     },
   };
-  if (!targets) return agents;
+  if (!targets) return feature;
   return {
-    ...agents,
+    ...feature,
     jobs: oauth.jobs,
     routes: oauth.routes,
     async apiRoutes(app, context) {

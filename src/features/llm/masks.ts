@@ -2,14 +2,14 @@
 
 import { invalidField } from "../../protocol/errors.js";
 import { MASK } from "../../redactor.js";
-import type { McpSettings } from "./config.js";
+import type { McpServerSettings } from "./config.js";
 import type { Deployment } from "./deployment.js";
 
 /** An address that a deployment calls. Its query and its headers count as credentials. */
 interface Endpoint {
   url: string;
   headers?: Record<string, string> | undefined;
-  oauth?: McpSettings["oauth"];
+  oauth?: McpServerSettings["oauth"];
 }
 
 interface RequestEndpoint extends Endpoint {

@@ -50,9 +50,9 @@ async function* checkedEvents(body: AsyncIterable<Uint8Array>, check: Check): As
 
 type Check = (bytes: Buffer) => Promise<void>;
 
-export async function checkedResponse(response: Response, owner: string, limits: Limits): Promise<Response> {
+export async function checkedResponse(response: Response, url: string, limits: Limits): Promise<Response> {
   const check: Check = async (bytes) => {
-    if (bytes.length > PIECE_BYTES) await inSlices(owner, checkShape(bytes, limits));
+    if (bytes.length > PIECE_BYTES) await inSlices(url, checkShape(bytes, limits));
   };
   const type = response.headers.get("content-type") ?? "";
   if (!response.body || !response.ok) return response;

@@ -15,7 +15,7 @@ import type { Outbound } from "../../outbound/outbound.js";
 import { OutboundError } from "../../outbound/outbound-error.js";
 import type { Limits } from "../../protocol/limits.js";
 import { Redactor, secretsOf } from "../../redactor.js";
-import type { McpSettings } from "./config.js";
+import type { McpServerSettings } from "./config.js";
 import { checkedResponse, lineChecker } from "./mcp-shape.js";
 import { takesUserTokens } from "./oauth/config.js";
 import type { Challenge } from "./steps.js";
@@ -28,7 +28,7 @@ const LOG_LINE_CHARACTERS = 8000;
 
 export const BROKE_OFF = "The MCP server's answer broke off, was larger than 16 MiB, or passed a limit on its shape.";
 
-export interface McpServer extends McpSettings {
+export interface McpServer extends McpServerSettings {
   agent: string;
   name: string;
   trusted: boolean;

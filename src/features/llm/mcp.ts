@@ -23,8 +23,6 @@ import {
 } from "./mcp-transports.js";
 import type { ToolOutcome } from "./steps.js";
 
-export type { McpServer };
-
 /** Not every server says when its tools change. */
 const LIST_MS = 60_000;
 const LIST_PAGES = 100;

@@ -44,7 +44,7 @@ async function seekConsent(
   return `${person} did not allow this call.${answer.text && ` ${person} said: ${answer.text}`}`;
 }
 
-function outcomeOf({ task, text, data }: ChildResult): ToolOutcome {
+function agentOutcomeOf({ task, text, data }: ChildResult): ToolOutcome {
   const { state, message } = task.status;
   if (state === "TASK_STATE_COMPLETED")
     return { ok: true, text: [text, JSON.stringify(data)].filter(Boolean).join("\n") };
@@ -120,7 +120,7 @@ export class ToolCalls {
     const tried = await Promise.all(
       together.map((one) => (one.ruling.skill && !one.settled ? this.#delegate(one, asked) : this.#runHere(one))),
     );
-    const results = await this.#completed(together, tried);
+    const results = await this.#repeatDeferred(together, tried);
     const waited = asked || rulings.some(({ skill }) => skill) || tried.some(isDeferred);
     for (const [index, one] of agents.entries()) results.push(await this.#delegate(one, waited || index > 0));
     return results;
@@ -147,7 +147,7 @@ export class ToolCalls {
   }
 
   /** Makes the calls again that were refused for lack of a token. The owner is asked once for all that lack the same. */
-  async #completed(planned: readonly Planned[], tried: readonly (ToolStep | Deferred)[]): Promise<ToolStep[]> {
+  async #repeatDeferred(planned: readonly Planned[], tried: readonly (ToolStep | Deferred)[]): Promise<ToolStep[]> {
     if (!tried.some(isDeferred)) return [...tried] as ToolStep[];
     const refusals = new Map<string, string | undefined>();
     for (const need of tried.flatMap((result) => (isDeferred(result) ? result.needs : []))) {
@@ -160,7 +160,7 @@ export class ToolCalls {
       if (reasons.includes(undefined)) return this.#runHere(one);
       return this.#record(one, () => ({ ok: false, text: `The call was not made. ${reasons[0]}` }));
     });
-    return this.#completed(planned, await Promise.all(again));
+    return this.#repeatDeferred(planned, await Promise.all(again));
   }
 
   #record(planned: Planned, work: () => ToolOutcome | Promise<ToolOutcome>): Promise<ToolStep>;
@@ -232,7 +232,7 @@ export class ToolCalls {
     const { task, ctx } = this;
     if (!skill) {
       const child = await ctx.call(agent, (call.input as { message: string }).message, { relay: true });
-      return { child: child.task.id, ...outcomeOf(child) };
+      return { child: child.task.id, ...agentOutcomeOf(child) };
     }
     // A module is part of the agent, and its state lasts as long as the conversation.
     const { contextId, metadata }: Partial<A2ATask> = agent === toolsAgentId(task.agent) ? task : {};

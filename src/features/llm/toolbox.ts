@@ -8,9 +8,10 @@ import { digestOf } from "../../protocol/ids.js";
 import type { Limits } from "../../protocol/limits.js";
 import { Redactor, secretsOf } from "../../redactor.js";
 import type { CallOptions } from "../models/types.js";
-import { ASK_USER, type LlmDefinition, type Permission, type ToolSettings, targetOf } from "./config.js";
+import { ASK_USER, calleeOf, type LlmDefinition, type Permission, type ToolSettings } from "./config.js";
 import { compileSchema } from "./json-schema.js";
-import type { McpConnection, McpPool, McpServer } from "./mcp.js";
+import type { McpConnection, McpPool } from "./mcp.js";
+import type { McpServer } from "./mcp-transports.js";
 import { takesUserTokens } from "./oauth/config.js";
 import type { Invitation, OAuth } from "./oauth/links.js";
 import { skillInput } from "./skill-input.js";
@@ -63,7 +64,7 @@ interface Tool {
   /** The MCP server that has it. */
   server?: string;
   /** Where a call starts a child task. */
-  target?: Pick<Ruling, "agent" | "skill">;
+  callee?: Pick<Ruling, "agent" | "skill">;
   /** `error` says what is wrong with the input. An MCP server checks its own tools' input. */
   rule?(input: Input): Ruling | Promise<Ruling>;
   run?(request: ToolRequest): Promise<ToolOutcome>;
@@ -156,7 +157,7 @@ export class Toolbox {
           return { error: `There is no tool "${name}". There are: ${[...tools.keys()].join(", ") || "none"}.` };
         const { error, ...ruling } = (await tool.rule?.(input)) ?? {};
         if (error) return { error: `The arguments do not fit the tool's schema: ${error}` };
-        return { ask: tool.permission !== "allow", server: tool.server, ...tool.target, ...ruling };
+        return { ask: tool.permission !== "allow", server: tool.server, ...tool.callee, ...ruling };
       },
     };
   }
@@ -185,7 +186,7 @@ export class Toolbox {
   /** Gives the outcome of the call, if this tool may no longer start the child that was ruled on. */
   async refuseChild(name: string, { agent, skill, ask = false }: Ruling): Promise<ToolOutcome | undefined> {
     const tool = (await this.#gather("", () => false)).tools.get(name);
-    const same = tool && tool.target?.agent === agent && tool.target?.skill === skill;
+    const same = tool && tool.callee?.agent === agent && tool.callee?.skill === skill;
     return same && permits(tool, ask) ? undefined : gone(name);
   }
 
@@ -228,17 +229,17 @@ export class Toolbox {
   #isClosedTo(caller: Viewer, name: string): boolean {
     const settings = Object.hasOwn(this.agent.tools, name) ? this.agent.tools[name] : undefined;
     if (settings?.agent && this.services.registry.deleted(settings.agent)) return true;
-    const target = settings && !settings.allCallers && targetOf(this.agent.id, name, settings);
-    const agent = target && this.services.registry.runnable(target.agent);
+    const callee = settings && !settings.allCallers && calleeOf(this.agent.id, name, settings);
+    const agent = callee && this.services.registry.runnable(callee.agent);
     if (!agent) return false;
-    const skill = target.skill ?? agent.defaultSkill;
+    const skill = callee.skill ?? agent.defaultSkill;
     return !maySee(caller, agent) || (skill !== undefined && !mayUseSkill(caller, agent, skill));
   }
 
   /** A skill may be loaded again at any time, with another schema. */
   #find(name: string, settings: ToolSettings): Promise<Tool> {
-    const target = targetOf(this.agent.id, name, settings);
-    const skill = target?.skill ? this.services.registry.runnable(target.agent)?.skills.get(target.skill) : undefined;
+    const callee = calleeOf(this.agent.id, name, settings);
+    const skill = callee?.skill ? this.services.registry.runnable(callee.agent)?.skills.get(callee.skill) : undefined;
     const known = this.#declared.get(name);
     if (known && known.skill === skill) return known.tool;
     const tool = this.#declare(name, settings, skill);
@@ -248,10 +249,10 @@ export class Toolbox {
 
   async #declare(name: string, settings: ToolSettings, skill: Skill | undefined): Promise<Tool> {
     const { description, permission, inputSchema } = settings;
-    const target = targetOf(this.agent.id, name, settings);
-    if (target) {
-      const about = description ?? (skill ?? this.services.registry.find(target.agent)?.agent)?.description;
-      return { name, description: about, permission, target, ...(target.skill ? skillInput(skill) : MESSAGE) };
+    const callee = calleeOf(this.agent.id, name, settings);
+    if (callee) {
+      const about = description ?? (skill ?? this.services.registry.find(callee.agent)?.agent)?.description;
+      return { name, description: about, permission, callee, ...(callee.skill ? skillInput(skill) : MESSAGE) };
     }
     const check = inputSchema && (await compileSchema(inputSchema));
     return {

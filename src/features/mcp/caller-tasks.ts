@@ -54,7 +54,7 @@ export interface Standing {
   question: Question | undefined;
 }
 
-export interface Wait {
+interface Wait {
   /** The number of the last entry that is known. */
   after: number;
   ms: number;

@@ -3,5 +3,5 @@ import type { mcpFields } from "./config.js";
 
 /** Serves skills as the tools of an MCP server. */
 export function mcpFeature({ config }: Base<typeof mcpFields>): Feature {
-  return { routes: async (app, context) => (await import("./routes.js")).addRoutes(app, context, config.mcp) };
+  return { routes: async (app, context) => (await import("./routes.js")).mcpRoutes(app, context, config.mcp) };
 }

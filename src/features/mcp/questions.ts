@@ -153,7 +153,7 @@ export function answerIn({ content }: UserResponse, { schema, auth }: Question):
 }
 
 /** A question that has been put to a client. */
-export interface Asked {
+interface Asked {
   taskId: string;
   questionId: string;
   /** The tool whose call it came from. */

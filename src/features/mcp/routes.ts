@@ -55,7 +55,7 @@ function sendRefusal(context: ServerContext, reply: FastifyReply, thrown: unknow
   });
 }
 
-export function addRoutes(app: FastifyInstance, context: ServerContext, settings: McpSettings): void {
+export function mcpRoutes(app: FastifyInstance, context: ServerContext, settings: McpSettings): void {
   let loading: Promise<Endpoint> | undefined;
   const serve = async (reply: FastifyReply): Promise<void> => {
     loading ??= import("./endpoint.js").then(({ Endpoint }) => new Endpoint(context, settings));

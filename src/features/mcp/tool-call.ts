@@ -46,6 +46,7 @@ const TASK_AFTER_MS = 500;
 /** How long a call of 2025 stays open while its user looks at a question. */
 const ELICITATION_MS = 10 * 60_000;
 const UNANSWERED = "The user was shown this question, and has given no answer that fits.";
+/** The result for a client that has hung up. */
 const UNHEARD: CallToolResult = { content: [] };
 
 type Result = CallToolResult | InputRequiredResult;

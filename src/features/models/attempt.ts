@@ -42,6 +42,7 @@ export class Attempt {
   #thinking: NodeJS.Timeout | undefined;
   #streamBytes = 0;
   #bytesSinceToken = 0;
+  /** The provider's latest event, as it came. */
   #event: unknown;
 
   constructor(

@@ -140,7 +140,7 @@ export class RoutedCall {
   }
 
   /** Asks the target, if money and quotas allow, and stores the call. */
-  async #admit(candidate: Candidate, bounds: OutputBounds, answering: () => void): Promise<Asked | undefined> {
+  async #admit(candidate: Candidate, bounds: OutputBounds, endProbe: () => void): Promise<Asked | undefined> {
     const { target, upstream, served } = candidate;
     const { db, calls } = this.services;
     const { options, budget, spender, signal } = this.request;
@@ -155,7 +155,7 @@ export class RoutedCall {
 
     const limit = admission.maxOutputTokens;
     const checkpoint = admission.stored ? undefined : setTimeout(() => calls.save(call), CHECKPOINT_MS);
-    const { row, answer, fault } = await this.#ask(candidate, call, limit, answering);
+    const { row, answer, fault } = await this.#ask(candidate, call, limit, endProbe);
     clearTimeout(checkpoint);
     this.#made.push(row);
     await calls.save(row);
@@ -168,7 +168,7 @@ export class RoutedCall {
     { target, upstream, served }: Candidate,
     call: ModelCallRow,
     maxOutputTokens: number | undefined,
-    answering: () => void,
+    endProbe: () => void,
   ): Promise<{ row: ModelCallRow; answer: AnswerGate; fault: Fault | undefined }> {
     const { options, signal, sink } = this.request;
     const { routing, log } = this.services;
@@ -176,7 +176,7 @@ export class RoutedCall {
     const endSpan = startCallSpan(target);
     const firstTokenMs = target.provider.firstTokenTimeout ?? routing.firstTokenTimeout;
     const deadlines = { firstTokenMs, idleMs: routing.idleTimeout, thinkingMs: routing.thinkingTimeout };
-    const attempt = new Attempt(new AnswerGate(sink), deadlines, answering);
+    const attempt = new Attempt(new AnswerGate(sink), deadlines, endProbe);
     let fault: Fault | undefined;
     let outcome: ModelCallRow["outcome"] = "ok";
     try {
@@ -219,7 +219,7 @@ export class RoutedCall {
     const blank = fault.kind === "empty" || fault.kind === "out-of-tokens";
     // Another model would not go on with the same words, so its answer must not follow them.
     if (answer.shown && !blank) {
-      throw this.#charged(
+      throw this.#withSpent(
         new ModelError("cut-short", `${target.id} failed while answering: ${fault.summary}.`, this.#trace),
       );
     }
@@ -234,7 +234,7 @@ export class RoutedCall {
 
   #giveUp(): FinishPart {
     if (!this.#blank || this.request.requireAnswer) {
-      throw this.#charged(errorOf([...this.#misses.values()], this.#made.length > 0, this.#trace));
+      throw this.#withSpent(errorOf([...this.#misses.values()], this.#made.length > 0, this.#trace));
     }
     this.#blank.answer.release();
     return this.#report(this.#blank);
@@ -259,7 +259,7 @@ export class RoutedCall {
     return { ...finish, providerMetadata: { ...finish.providerMetadata, errand: report as never } };
   }
 
-  #charged(error: ModelError): ModelError {
+  #withSpent(error: ModelError): ModelError {
     return Object.assign(error, { spent: this.#spent() });
   }
 

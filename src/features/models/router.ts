@@ -87,11 +87,11 @@ export class Router {
 
   #rank({ name, strategy, targets }: Route, { options, role, prefer }: ModelRequest, input: number): Candidate[] {
     const output = Math.min(options.maxOutputTokens ?? USUAL_OUTPUT, USUAL_OUTPUT);
-    const served = this.#requestCounts.get(name) ?? 0;
-    if (strategy === "round-robin" && prefer === undefined) this.#requestCounts.set(name, served + 1);
+    const requests = this.#requestCounts.get(name) ?? 0;
+    if (strategy === "round-robin" && prefer === undefined) this.#requestCounts.set(name, requests + 1);
     const candidates = targets.map((target) => this.#candidate(target, role, input, output));
     const preferred = ({ target }: Candidate): number => Number(target.id === prefer);
-    return rank(strategy, candidates, served).sort((a, b) => preferred(b) - preferred(a));
+    return rank(strategy, candidates, requests).sort((a, b) => preferred(b) - preferred(a));
   }
 
   #candidate(target: Target, role: string | undefined, input: number, output: number): Candidate {

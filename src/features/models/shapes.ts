@@ -29,7 +29,7 @@ export const usageReport = z.object({
   keys: z.array(sum.extend({ id: z.string(), name: z.string() })),
 });
 
-export const modelCall = z.object({
+const modelCall = z.object({
   id: z.string(),
   taskId: z.string(),
   agent: z.string(),

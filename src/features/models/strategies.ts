@@ -43,13 +43,13 @@ export const REASONS: Readonly<Record<Strategy, string>> = {
   auto: "by health, quota left, price, latency and fit",
 };
 
-/** The order in which to try the targets. `served` counts the route's requests. Ties keep the order given. */
-export function rank<T extends TargetStats>(strategy: Strategy, targets: readonly T[], served: number): T[] {
+/** The order in which to try the targets. `requests` counts the route's requests. Ties keep the order given. */
+export function rank<T extends TargetStats>(strategy: Strategy, targets: readonly T[], requests: number): T[] {
   switch (strategy) {
     case "priority":
       return [...targets];
     case "round-robin":
-      return [...targets.slice(served % targets.length), ...targets.slice(0, served % targets.length)];
+      return [...targets.slice(requests % targets.length), ...targets.slice(0, requests % targets.length)];
     case "cost-optimized":
       return targets.toSorted((a, b) => (a.cost ?? Number.MAX_VALUE) - (b.cost ?? Number.MAX_VALUE));
     case "auto": {

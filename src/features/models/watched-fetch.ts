@@ -6,7 +6,7 @@ import { createParser } from "eventsource-parser";
 import { type Dispatcher, request } from "undici";
 
 /** Hears of the requests that are made with one abort signal. */
-export interface FetchWatcher {
+interface FetchWatcher {
   sending(): void;
   responded(ok: boolean): void;
   /** Bytes of a response that is ok. */
@@ -38,7 +38,7 @@ async function post(url: URL, init: RequestInit, redirects = 0): Promise<Dispatc
   return post(next, { ...init, headers: Object.fromEntries(kept) }, redirects + 1);
 }
 
-/** `read` hears of each piece of the body, and tells whether it wants more. */
+/** `reader` makes the function that gets each piece of the body, and tells whether it wants more. */
 function webStream(
   body: Readable,
   reader: (pass: (bytes: Uint8Array) => void) => (bytes: Buffer) => boolean,

@@ -17,8 +17,8 @@ import { sendJson } from "../../server/json-replies.js";
 import { brokenOff } from "../../server/request-memory.js";
 import { header } from "../../server/service-parameters.js";
 import type { Framing, Source } from "../../server/sse.js";
-import { type ChatServices, Conversations, replyIn } from "./conversations.js";
-import { errorBody, isPassing, SHOULD_RETRY, TASK_ID } from "./errors.js";
+import { type ChatServices, Conversations, replyDigest } from "./conversations.js";
+import { errorBody, isTransient, SHOULD_RETRY, TASK_ID } from "./errors.js";
 import { type Attempt, type Exchange, Exchanges, type Tokens } from "./exchanges.js";
 import { admitTo, type Target } from "./models.js";
 import { type Ending, Reply } from "./reply.js";
@@ -69,7 +69,7 @@ class Completion implements Source<unknown> {
   #closed = false;
 
   constructor(
-    private readonly parts: { context: ServerContext; services: ChatServices; exchanges: Exchanges },
+    private readonly services: Pick<ChatServices, "tokensOf"> & { context: ServerContext; exchanges: Exchanges },
     private readonly exchange: Exchange,
     private readonly reply: Reply,
     private readonly wanted: Pick<ChatRequest, "model" | "includeUsage" | "user"> & Pick<Attempt, "scope">,
@@ -78,7 +78,7 @@ class Completion implements Source<unknown> {
   /** Waits for the task's next events. */
   async #follow(): Promise<void> {
     const { reply } = this;
-    this.#events ??= await this.parts.context.engine.subscribe(undefined, reply.task.id, reply.seq);
+    this.#events ??= await this.services.context.engine.subscribe(undefined, reply.task.id, reply.seq);
     const items = this.#closed ? this.close() : await this.#events.next();
     if (!items) throw brokenOff();
     await reply.follow(items);
@@ -87,7 +87,7 @@ class Completion implements Source<unknown> {
   /** A long text is read here only for its mark, and again as the client takes it. */
   #take(): Promise<Content> {
     const text = this.reply.take();
-    return this.parts.context.engine.tasks.withRoom(this.reply.task.owner, async (room) => {
+    return this.services.context.engine.tasks.withRoom(this.reply.task.owner, async (room) => {
       let short = "";
       for await (const piece of text.pieces(room)) {
         this.#mark.add(piece);
@@ -98,13 +98,14 @@ class Completion implements Source<unknown> {
   }
 
   async #conclude({ seq, state, question }: Ending): Promise<Conclusion> {
-    const { exchange, reply, parts } = this;
+    const { exchange, reply, services } = this;
     const content = await this.#take();
     const { why, finishReason } = await reply.outcome();
-    const tokens = exchange.tokens ? JSON.parse(exchange.tokens) : await parts.services.tokensOf(exchange.task);
+    const tokens = exchange.tokens ? JSON.parse(exchange.tokens) : await services.tokensOf(exchange.task);
     const stopped = hasStopped(state);
-    const digest = stopped ? null : replyIn(this.wanted.scope, this.wanted.user, this.#mark.toString());
-    await parts.exchanges.conclude(exchange.id, { last_seq: seq, reply: digest, question: question ?? null }, tokens);
+    const digest = stopped ? null : replyDigest(this.wanted.scope, this.wanted.user, this.#mark.toString());
+    const end = { last_seq: seq, reply: digest, question: question ?? null };
+    await services.exchanges.conclude(exchange.id, end, tokens);
     const message = why || `The task has ended (${stateName(state)}).`;
     return {
       content,
@@ -190,8 +191,8 @@ export class Completions {
     const text = new Reply(tasks, await tasks.row(scopeOf(call), exchange.task), exchange, request.wantsJson);
     await text.catchUp();
     const { model, includeUsage, user } = request;
-    const parts = { context, services: this.services, exchanges: this.#exchanges };
-    const completion = new Completion(parts, exchange, text, { model, includeUsage, scope: attempt.scope, user });
+    const services = { context, tokensOf: this.services.tokensOf, exchanges: this.#exchanges };
+    const completion = new Completion(services, exchange, text, { model, includeUsage, scope: attempt.scope, user });
     delivery.completion = completion;
     if (request.stream) return context.sse.send(reply, call, completion, FRAMING);
 
@@ -228,7 +229,7 @@ export class Completions {
       return { target, exchange: await this.#conversations.take({ target, request, attempt }) };
     } catch (error) {
       // The refusal matters more, and its cause may be the database itself.
-      if (error instanceof A2AError && isPassing(error)) await this.#exchanges.noteRefusal(attempt).catch(() => {});
+      if (error instanceof A2AError && isTransient(error)) await this.#exchanges.noteRefusal(attempt).catch(() => {});
       throw error;
     }
   }

@@ -57,10 +57,11 @@ interface Past {
 }
 
 /** The digests by which exchanges are stored and found, which no other owner, agent or `user` shares. */
-const askedIn = ({ attempt, request }: Admitted, count: number): string =>
+const askedDigest = ({ attempt, request }: Admitted, count: number): string =>
   digestOf([attempt.scope, request.user, request.messages.slice(0, count).map(({ mark }) => mark)]);
 
-export const replyIn = (scope: string, user: string | undefined, mark: string): string => digestOf([scope, user, mark]);
+export const replyDigest = (scope: string, user: string | undefined, mark: string): string =>
+  digestOf([scope, user, mark]);
 
 const cannotAnswer = (code: string, message: string): A2AError =>
   new A2AError("INVALID_PARAMS", message, { metadata: { code } });
@@ -96,7 +97,7 @@ export class Conversations {
     const marks = request.messages.map(({ mark }) => mark);
     const fresh = {
       id: newId(),
-      asked: askedIn(admitted, marks.length),
+      asked: askedDigest(admitted, marks.length),
       late: 0,
       after_seq: 0,
       tokens_before: NO_TOKENS,
@@ -196,10 +197,10 @@ export class Conversations {
   async #pastOf(admitted: Admitted): Promise<Past> {
     const { messages, user } = admitted.request;
     const known = messages.findLastIndex(({ role }) => role === "assistant") + 1;
-    const empty = replyIn(admitted.attempt.scope, user, new Mark().toString());
+    const empty = replyDigest(admitted.attempt.scope, user, new Mark().toString());
     let replied: number | undefined;
     for (let count = messages.length - 1; count > Math.max(known, messages.length - 1 - UNANSWERED_MESSAGES); count--) {
-      const taken = await this.exchanges.withMessages(askedIn(admitted, count), undefined, REPLIES_READ);
+      const taken = await this.exchanges.withMessages(askedDigest(admitted, count), undefined, REPLIES_READ);
       const exchange = taken.find(({ delivered, reply }) => !delivered || reply === null || reply === empty);
       if (exchange) return { known: count, found: { exchange, whole: false } };
       if (taken.length > 0) replied ??= count;
@@ -213,7 +214,8 @@ export class Conversations {
   async #repliedWith(admitted: Admitted, at: number): Promise<Found | undefined> {
     const { messages } = admitted.request;
     const { mark, parts } = messages[at] as ChatMessage;
-    const [asked, reply] = [askedIn(admitted, at), replyIn(admitted.attempt.scope, admitted.request.user, mark)];
+    const asked = askedDigest(admitted, at);
+    const reply = replyDigest(admitted.attempt.scope, admitted.request.user, mark);
     // Conversations that are the same word for word each get one of their exchanges.
     const [same] = await this.exchanges.withMessages(asked, reply, 1);
     if (same) return { exchange: same, whole: true };

@@ -23,7 +23,7 @@ const TYPES: Record<number, string> = {
 };
 
 /** Whether the same request may succeed later. */
-export function isPassing({ reason }: A2AError): boolean {
+export function isTransient({ reason }: A2AError): boolean {
   const { http } = ERRORS[reason];
   return http === 408 || http === 429 || http >= 500;
 }
@@ -39,6 +39,6 @@ export function errorBody({ reason, message, options }: A2AError): { error: Meta
 
 export function sendError(reply: FastifyReply, error: A2AError): void {
   void refuse(reply, error)
-    .header(SHOULD_RETRY, String(isPassing(error)))
+    .header(SHOULD_RETRY, String(isTransient(error)))
     .send(errorBody(error));
 }

@@ -51,7 +51,7 @@ const LESSONS = {
   "no-json-mode": { holdsFor: "schemas", refusal: /response.?(format|mime)|json.(mode|object)|text\.format/i },
 } as const satisfies Record<string, Lesson>;
 
-export type Quirk = keyof typeof LESSONS;
+type Quirk = keyof typeof LESSONS;
 export type Quirks = ReadonlySet<Quirk>;
 
 /** Enough for any error, and a bound on the time to search one that quotes the whole prompt. */

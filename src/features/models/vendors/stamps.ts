@@ -23,7 +23,7 @@ export type Stamp = {
 };
 
 /** Anthropic limits an id's characters, and OpenAI its length. */
-const PORTABLE_ID = /^[\w-]{1,40}$/;
+export const PORTABLE_ID = /^[\w-]{1,40}$/;
 
 /** Nine letters and digits, which is the one form that Mistral takes, and every other vendor too. */
 export const shortId = (id: string): string => createHash("sha256").update(id).digest("hex").slice(0, 9);
