@@ -7,7 +7,7 @@ import { isParked, isRunning, stateName } from "../../protocol/states.js";
 import type { Artifact, Message, Metadata, Task } from "../../protocol/types.js";
 import { HOST } from "../agent.js";
 import type { A2ATask, SkillContext, StreamTaskResult } from "../skill.js";
-import { playTurn, type TurnResult } from "./turn.js";
+import { playTurn, type TurnResult } from "./execution.js";
 
 const toSdk = (task: Task): SdkTask => keepNullDataOfTask(SdkTask.fromJSON(structuredClone(task)));
 

@@ -2,8 +2,8 @@ import type { TaskReader } from "../../engine/store/task-reader.js";
 import type { PushConfigs } from "../../server/context.js";
 import type { Base, Feature } from "../feature.js";
 import type { pushFields } from "./config.js";
-import { outboxHook, Webhooks } from "./configs.js";
 import { WEBHOOK_JOB, WebhookStore } from "./webhook-store.js";
+import { outboxHook, Webhooks } from "./webhooks.js";
 
 /** Push notifications: a task's events, sent to its webhooks. */
 export async function pushFeature(
