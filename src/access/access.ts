@@ -1,64 +1,19 @@
 import type { Logger } from "pino";
-import type { Database, Recorder, Sql } from "../db/database.js";
+import type { Database, Recorder } from "../db/database.js";
 import type { Revision } from "../db/revision.js";
 import type { Vault } from "../db/vault.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { ENV, EXPECTED_USER, isUser, LOCAL, sponsorOf, userOwner } from "../protocol/owners.js";
-import { reader } from "../protocol/requests.js";
 import type { Caller } from "../protocol/types.js";
 import { CredentialWatch } from "./credential-watch.js";
 import { type Exposure, refuseExposure } from "./exposure.js";
-import { digestOf, Keys } from "./keys.js";
+import { digestOfSecret, Keys } from "./keys.js";
 import { Owners } from "./owners.js";
 import { RateLimiter } from "./rate-limiter.js";
 import { bindSecret, forgetSecret, type SecretSource } from "./secret.js";
-import { type Key, liveSettings, type SettingValues, settingsChange } from "./shapes.js";
-import { listSettings, readSetting, writeSetting } from "./stored-settings.js";
+import type { Key, SettingValues } from "./shapes.js";
+import { LiveSettings, readSetting, writeSetting } from "./stored-settings.js";
 import type { Tokens } from "./tokens/tokens.js";
-
-type SettingName = keyof SettingValues;
-
-const NAMES = liveSettings.keyof().options;
-
-class Settings {
-  #stored = new Map<string, unknown>();
-
-  constructor(
-    private readonly revision: Revision,
-    private readonly defaults: SettingValues,
-  ) {}
-
-  async load(sql: Sql): Promise<void> {
-    this.#stored = await listSettings(sql);
-  }
-
-  /** Checks a name that someone typed. */
-  named(name: string): SettingName {
-    const found = NAMES.find((known) => known === name);
-    if (!found) throw new A2AError("INVALID_PARAMS", `There is no setting "${name}". There are: ${NAMES.join(", ")}.`);
-    return found;
-  }
-
-  get<Name extends SettingName>(name: Name): SettingValues[Name] {
-    return (this.#stored.get(name) ?? this.defaults[name]) as SettingValues[Name];
-  }
-
-  all(): SettingValues {
-    return Object.fromEntries(NAMES.map((name) => [name, this.get(name)])) as SettingValues;
-  }
-
-  /** Makes all of the changes or none. */
-  async update(change: unknown, record: Recorder | undefined): Promise<void> {
-    const entries = Object.entries(reader(settingsChange)(change));
-    await this.revision.change(async (tx) => {
-      for (const [name, value] of entries) {
-        if (value === undefined) continue;
-        await writeSetting(tx, name, value);
-        record?.(tx, { action: "setting.update", target: name, details: { value } });
-      }
-    });
-  }
-}
 
 /** Stored once a server has run with ERRAND_API_KEY or an issuer, so that losing those does not open it. */
 const CLOSED = "access:closed";
@@ -85,7 +40,7 @@ export class Access {
   readonly keys: Keys;
   readonly tokens: Tokens;
   readonly owners: Owners;
-  readonly settings: Settings;
+  readonly settings: LiveSettings;
   readonly #db: Database;
   readonly #revision: Revision;
   readonly #envDigest: string | undefined;
@@ -107,10 +62,10 @@ export class Access {
     this.tokens = tokens;
     const issuers = tokens.issuers.map(({ name, settings }) => ({ name, issuer: settings.issuer }));
     this.owners = new Owners(this.keys, issuers);
-    this.settings = new Settings(revision, defaults);
+    this.settings = new LiveSettings(revision, defaults);
     this.#db = db;
     this.#revision = revision;
-    this.#envDigest = apiKey === undefined ? undefined : digestOf(apiKey);
+    this.#envDigest = apiKey === undefined ? undefined : digestOfSecret(apiKey);
     this.#limiter = new RateLimiter(db);
     this.#watch = new CredentialWatch(db.clock);
     revision.onChange(() => this.load());
@@ -164,7 +119,7 @@ export class Access {
   /** Only what came as `Authorization: Bearer` may be a token. */
   authenticate(key: string | undefined, isBearer: boolean): Caller | Promise<Caller> {
     if (key) {
-      const digest = digestOf(key);
+      const digest = digestOfSecret(key);
       const known = (isBearer ? this.tokens.caller(digest) : undefined) ?? this.#holderOf(digest);
       if (known) return known;
       if (isBearer && this.tokens.mayBeToken(key)) return this.tokens.authenticate(key, digest);

@@ -5,6 +5,9 @@ import { duration, positiveDuration } from "../protocol/duration.js";
 import { ENV, isDerivedOwner, LOCAL, roleName } from "../protocol/owners.js";
 import { requestsPerMinute } from "./shapes.js";
 
+/** Before a colon, these begin the names of schedules and of the ledger's own accounts. */
+export const RESERVED_PREFIXES: readonly string[] = ["schedule", "agent", "platform"];
+
 const MOST_ROLES = 100;
 const YEAR_MS = 365.25 * 86_400_000;
 const EXPIRY = "Expected a duration such as 90d, a date such as 2031-01-31, or a time such as 2031-01-31T12:00:00Z";
@@ -17,7 +20,7 @@ const roles = z
 
 const instant = z.union([z.iso.date(), z.iso.datetime({ offset: true })]);
 
-/** Gives the time, where `now` is the present. */
+/** The time at which a key expires. A duration counts from `now`. */
 export function expiryOf(given: string, now: number): number {
   return instant.safeParse(given).success ? Date.parse(given) : Math.ceil(now + positiveDuration.parse(given));
 }

@@ -14,6 +14,7 @@ import {
   type NewKey,
   newKey,
   overlapOf,
+  RESERVED_PREFIXES,
   type Rotation,
   rotation,
 } from "./key-requests.js";
@@ -22,8 +23,6 @@ import type { CreatedKey, Key } from "./shapes.js";
 /** Every node holds all keys in memory, so a key that is no admin cannot make any number. Revoked ones count. */
 const MOST_MADE_KEYS = 1000;
 const MOST_OLD_SECRETS = 10;
-/** Before a colon, these begin the names of schedules and of the ledger's own accounts. */
-const PREFIXES = ["schedule", "agent", "platform"];
 
 /** Times are milliseconds since 1970. */
 interface KeyRow extends Pick<Key, "id" | "name" | "agent"> {
@@ -56,7 +55,7 @@ interface Secret {
 }
 
 /** A key has 192 random bits, so a quick hash is as safe as a slow one. */
-export const digestOf = (key: string): string => hash("sha256", key, "base64url");
+export const digestOfSecret = (secret: string): string => hash("sha256", secret, "base64url");
 
 const newSecret = (): string => `sk_live_${randomBytes(24).toString("hex")}`;
 
@@ -231,7 +230,7 @@ export class Keys {
   async create(request: NewKey, record: Recorder | undefined, maker?: string): Promise<CreatedKey> {
     const { name: given, admin = false, agent = null, ...rest } = reader(newKey)(request);
     if (maker) checkMakersRequest({ ...rest, admin });
-    checkRights({ ...rest, name: given, admin, agent, madeBy: maker });
+    checkRights({ ...rest, admin, agent, madeBy: maker });
     if (rest.actsForUsers) this.#checkAppName(given);
     await this.revision.refresh();
     if (maker && agent === null) throw invalidField("agent", "Name the agent, of those that this key deployed");
@@ -243,7 +242,7 @@ export class Keys {
     const name = maker ? `${this.find(maker)?.name}/${given}` : given;
     const key = newSecret();
     const now = this.clock.now();
-    const fixed = { id, name, digest: digestOf(key), admin: Number(admin), agent, created: now };
+    const fixed = { id, name, digest: digestOfSecret(key), admin: Number(admin), agent, created: now };
     const columns = [...Object.entries(fixed), ...columnsOf(rest, now)];
     await this.revision.change(async (tx) => {
       if (maker) await this.#checkMaker(tx, maker);
@@ -294,7 +293,7 @@ export class Keys {
       await tx.run("UPDATE old_secrets SET ends = ? WHERE key_id = ? AND ends > ?", [ends, id, ends]);
       if (overlap) tx.insertMany("old_secrets", ["digest", "key_id", "ends"], [{ digest, key_id: id, ends }]);
       await checkOldSecrets(tx, id);
-      await tx.run("UPDATE api_keys SET digest = ? WHERE id = ?", [digestOf(key), id]);
+      await tx.run("UPDATE api_keys SET digest = ? WHERE id = ?", [digestOfSecret(key), id]);
       record?.(tx, { action: "key.rotate", target: id, details: { overlap: request.overlap } });
     });
     return { id, name, key };
@@ -315,7 +314,7 @@ export class Keys {
 
   /** An app chooses what follows the colon, so it could show an approver anyone's name. */
   #checkAppName(name: string): void {
-    if (![...PREFIXES, ...this.issuerNames].includes(name)) return;
+    if (![...RESERVED_PREFIXES, ...this.issuerNames].includes(name)) return;
     throw invalidField("actsForUsers", `Its users would be named "${name}:USER", which has another meaning`);
   }
 

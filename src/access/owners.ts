@@ -4,7 +4,7 @@ import { ENV, isDerivedOwner, LOCAL } from "../protocol/owners.js";
 import type { Keys } from "./keys.js";
 
 /** An entry of `auth.issuers`. */
-export interface NamedIssuer {
+interface NamedIssuer {
   name: string;
   /** Its URL. */
   issuer: string;
@@ -22,7 +22,7 @@ function split(text: string): [head: string, rest: string] {
   return colon < 0 ? [text, ""] : [text.slice(0, colon), text.slice(colon)];
 }
 
-/** What people call owners: `shop`, `shop:ada`, `company:248289` or `schedule:nightly`. */
+/** The names by which people know owners: `shop`, `shop:ada`, `company:248289` or `schedule:nightly`. */
 export class Owners {
   /** Their names, by id. */
   readonly #issuers: ReadonlyMap<string, string>;
@@ -46,8 +46,8 @@ export class Owners {
   }
 
   /**
-   * The owners that someone may mean by a name or an id, which are one at least. A name stands for every key that
-   * has had it, revoked ones too, and not for their users.
+   * The owners that someone may mean by a name or an id. It throws if there is none. A name stands for every key
+   * that has had it, revoked ones too, and not for their users.
    */
   async idsOf(typed: string): Promise<string[]> {
     const ids = await this.matching(typed);

@@ -2,12 +2,12 @@ import { z } from "zod";
 import { positiveDuration } from "../../protocol/duration.js";
 import { roleName } from "../../protocol/owners.js";
 import { isLoopback } from "../exposure.js";
-import { keyChange } from "../key-requests.js";
+import { keyChange, RESERVED_PREFIXES } from "../key-requests.js";
 
 export const OPENID_CONFIGURATION = "/.well-known/openid-configuration";
 
-/** The card's schemes for keys, and what stands before the colon for schedules and the ledger's own accounts. */
-const RESERVED_NAMES = ["bearer", "apiKey", "schedule", "agent", "platform"];
+/** The first two are the card's schemes for keys. */
+const RESERVED_NAMES = ["bearer", "apiKey", ...RESERVED_PREFIXES];
 /** What a sign-in must choose for itself to be safe. */
 const OWN_PARAMS = /^(client_id|redirect_uri|response_type|response_mode|scope|state|code_challenge(_method)?)$/;
 

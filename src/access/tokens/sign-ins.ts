@@ -1,8 +1,8 @@
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import type { Vault } from "../../db/vault.js";
 import { A2AError, isError } from "../../protocol/errors.js";
 import type { Caller } from "../../protocol/types.js";
-import { digestOf } from "../keys.js";
+import { digestOfSecret } from "../keys.js";
 import { errorCodeOf, type Issuer, unexpected } from "./issuer.js";
 import type { RequestQueue } from "./pacing.js";
 import type { IssuerSettings } from "./settings.js";
@@ -75,7 +75,7 @@ export class SignIns {
       redirect_uri: redirectUri,
       scope: (client.scopes ?? ["openid", ...(issuer.settings.scopes ?? [])]).join(" "),
       state,
-      code_challenge: digestOf(verifier),
+      code_challenge: hash("sha256", verifier, "base64url"),
       code_challenge_method: "S256",
     };
     for (const [param, value] of Object.entries(params)) url.searchParams.set(param, value);
@@ -110,7 +110,7 @@ export class SignIns {
     if (!(await issuer.discovery()).revocation_endpoint) return;
     const form = { token, token_type_hint: "access_token" };
     await queue.run(() => issuer.ask("sign-out", () => issuer.post("revocation", client, form)));
-    this.tokens.distrust(digestOf(token));
+    this.tokens.distrust(digestOfSecret(token));
   }
 
   #named(name: string): Registration {
@@ -134,7 +134,7 @@ export class SignIns {
     if (!this.tokens.mayBeToken(token, name)) {
       throw refusal("It is opaque. Ask for a JWT with signIn.params or signIn.scopes, or set introspection.");
     }
-    await this.tokens.authenticate(token, digestOf(token)).catch((error) => {
+    await this.tokens.authenticate(token, digestOfSecret(token)).catch((error) => {
       throw isError(error, "UNAUTHENTICATED") ? refusal(error.message) : error;
     });
   }
