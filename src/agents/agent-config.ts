@@ -46,7 +46,7 @@ export const requiresRole = roleOrRoles;
 /** In the place of `ask`: consent must come from someone with a role. */
 export const consentFrom = z.strictObject({ from: roleOrRoles, exceptCaller: z.boolean().optional() });
 
-export type ConsentFrom = z.output<typeof consentFrom>;
+type ConsentFrom = z.output<typeof consentFrom>;
 
 /** The options of `ctx.ask` that say who may give a permission. */
 export interface WhoConsents {

@@ -54,7 +54,7 @@ export function forbidden(caller: Caller, agent: Agent): A2AError {
 }
 
 /** Only the server says who answered in the owner's place. */
-function signed({ metadata }: Message, { answerer, caller, parent }: Call): Pick<Message, "metadata"> | undefined {
+function answeredBy({ metadata }: Message, { answerer, caller, parent }: Call): Pick<Message, "metadata"> | undefined {
   const passesOnOwn = parent !== undefined && answerer?.id === caller.id;
   if (answerer && !passesOnOwn) return { metadata: { ...metadata, answeredBy: answerer.name } };
   if (!metadata || !("answeredBy" in metadata)) return undefined;
@@ -62,7 +62,7 @@ function signed({ metadata }: Message, { answerer, caller, parent }: Call): Pick
   return { metadata: rest };
 }
 
-export const stored = ({ id, name, admin, roles, agent, user }: Caller): Origin["caller"] => ({
+export const storedCaller = ({ id, name, admin, roles, agent, user }: Caller): Origin["caller"] => ({
   id,
   name,
   admin,
@@ -224,18 +224,6 @@ export class Dispatcher implements TaskOperations {
     await this.engine.submit({ ...submission, asApprover: true });
   }
 
-  /** Gives the caller's own task that a message names. If it names another's, the message is taken as an approval. */
-  async #askedOrApprove(call: Call, request: SendMessageRequest): Promise<TaskRow | "approved"> {
-    const id = request.message.taskId as string;
-    try {
-      return await this.engine.tasks.row(scopeOf(call), id);
-    } catch (error) {
-      if (!isError(error, "TASK_NOT_FOUND")) throw error;
-    }
-    await this.approve(call, await this.engine.tasks.row(undefined, id), request);
-    return "approved";
-  }
-
   /** Begins with the task, and ends when the task ends or asks a question (§11.7). */
   async stream(call: Call, request: SendMessageRequest): Promise<EventStream> {
     const asked = request.message.taskId ? await this.#askedOrApprove(call, request) : undefined;
@@ -262,6 +250,18 @@ export class Dispatcher implements TaskOperations {
   /** Begins with the task, or after `call.lastEventId`, and ends when the task ends. */
   subscribe(call: Call, { id }: { id: string }): Promise<EventStream> {
     return this.engine.subscribe(scopeOf(call), id, call.lastEventId, call.replies);
+  }
+
+  /** Gives the caller's own task that a message names. If it names another's, the message is taken as an approval. */
+  async #askedOrApprove(call: Call, request: SendMessageRequest): Promise<TaskRow | "approved"> {
+    const id = request.message.taskId as string;
+    try {
+      return await this.engine.tasks.row(scopeOf(call), id);
+    } catch (error) {
+      if (!isError(error, "TASK_NOT_FOUND")) throw error;
+    }
+    await this.approve(call, await this.engine.tasks.row(undefined, id), request);
+    return "approved";
   }
 
   /** A grant covers a new task of its skill, and answers to the parent's own children. */
@@ -331,7 +331,7 @@ export class Dispatcher implements TaskOperations {
     // A skill need not ask how it was named. In place, since metadata may be too large to copy.
     const metadata = inUrl === undefined ? request.metadata : Object.assign(request.metadata ?? {}, { skill: inUrl });
     const origin: Origin = {
-      caller: stored(caller),
+      caller: storedCaller(caller),
       metadata,
       baseUrl,
       extensions,
@@ -364,7 +364,7 @@ export class Dispatcher implements TaskOperations {
       skill,
       asked,
       // Not a spread, after which V8 would give each message a hidden class of its own and slow all that reads it.
-      message: Object.assign({}, request.message, { taskId, contextId }, asked && signed(request.message, call)),
+      message: Object.assign({}, request.message, { taskId, contextId }, asked && answeredBy(request.message, call)),
       by: asked && { id: answerer.id, name: answerer.name, roles: [...answerer.roles] },
       inReplyTo: asked && inReplyToOf(request),
       answered: asked && ((row) => this.hooks.flatMap((hook) => hook.answered?.(call, row, request.message) ?? [])),

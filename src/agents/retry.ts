@@ -10,7 +10,7 @@ import type { Caller } from "../protocol/types.js";
 import type { Agent } from "./agent.js";
 import type { Call, TaskHook } from "./call.js";
 import { wasDeleted } from "./deleted-agents.js";
-import { noAgent, stored } from "./dispatcher.js";
+import { noAgent, storedCaller } from "./dispatcher.js";
 import type { Registry } from "./registry.js";
 import { mayCall, mayUseSkill } from "./rights.js";
 
@@ -72,6 +72,6 @@ export function retrying(needs: Needs): Retry {
     if (owner) checkOwner(needs, row, owner);
     if (isRevoked(row.owner)) throw denied(row, "The key that made it has been revoked.");
     const by = caller?.name ?? "The command line";
-    return engine.retry(row, { by, record, owner: owner && stored(owner), admit: admission(needs, owner) });
+    return engine.retry(row, { by, record, owner: owner && storedCaller(owner), admit: admission(needs, owner) });
   };
 }

@@ -42,7 +42,7 @@ export class Cards {
   grpcPort: number | undefined;
   /** Only the latest of each form, since `baseUrl` may come from a request and so take any number of values. */
   readonly #latestSigned = new WeakMap<Agent, Map<string, { view: string; signed: Promise<SignedCard> }>>();
-  #latest: { hostname: string; signer: Promise<CardSigner> } | undefined;
+  #latestSigner: { hostname: string; signer: Promise<CardSigner> } | undefined;
 
   constructor(private readonly options: CardsOptions) {}
 
@@ -85,11 +85,11 @@ export class Cards {
    */
   #signerFor(baseUrl: string): Promise<CardSigner> {
     const { hostname } = new URL(baseUrl);
-    if (this.#latest?.hostname !== hostname) {
+    if (this.#latestSigner?.hostname !== hostname) {
       const seed = this.options.signingSeed(hostname);
-      this.#latest = { hostname, signer: import("./signer.js").then(({ createSigner }) => createSigner(seed)) };
+      this.#latestSigner = { hostname, signer: import("./signer.js").then(({ createSigner }) => createSigner(seed)) };
     }
-    return this.#latest.signer;
+    return this.#latestSigner.signer;
   }
 
   async #publish(

@@ -7,7 +7,7 @@ import { isParked, isRunning, stateName } from "../../protocol/states.js";
 import type { Artifact, Message, Metadata, Task } from "../../protocol/types.js";
 import { HOST } from "../agent.js";
 import type { A2ATask, SkillContext, StreamTaskResult } from "../skill.js";
-import { playTurn, type TurnResult } from "./execution.js";
+import { type Execution, execute } from "./execution.js";
 
 const toSdk = (task: Task): SdkTask => keepNullDataOfTask(SdkTask.fromJSON(structuredClone(task)));
 
@@ -34,7 +34,7 @@ function requestContext(task: A2ATask, message: Message, known?: Task, reference
   return new RequestContext(request, task.id, task.contextId, context, known && toSdk(known), references);
 }
 
-function outcomeOf({ status, direct }: TurnResult, metadata: Metadata | undefined): StreamTaskResult {
+function outcomeOf({ status, direct }: Execution, metadata: Metadata | undefined): StreamTaskResult {
   const parts = status.message?.parts;
   if (status.state === "TASK_STATE_COMPLETED") return { message: parts, metadata, direct };
   if (isRunning(status.state)) throw new SkillError("The agent's executor returned without ending its task.");
@@ -44,7 +44,7 @@ function outcomeOf({ status, direct }: TurnResult, metadata: Metadata | undefine
 
 /**
  * Calls the executor once for each message of a task, as the SDK's request handler does. Each call is a step,
- * so the replay that follows an answer rebuilds the task from stored turns and runs only the new one.
+ * so the replay that follows an answer rebuilds the task from the stored calls and makes only the new one.
  */
 export async function converse(executor: AgentExecutor, task: A2ATask, ctx: SkillContext): Promise<StreamTaskResult> {
   const artifacts = new Map<string, Artifact>();
@@ -53,16 +53,16 @@ export async function converse(executor: AgentExecutor, task: A2ATask, ctx: Skil
   let known: Task | undefined;
   let message = task.message;
   for (;;) {
-    const turn = await ctx.step("execute", async () => {
+    const execution = await ctx.step("execute", async () => {
       const request = requestContext(task, message, known, await referencedTasks(message, ctx));
-      return playTurn(executor, request, artifacts, ctx);
+      return execute(executor, request, artifacts, ctx);
     });
-    if (turn.metadata) metadata = { ...metadata, ...turn.metadata };
-    const { status } = turn;
-    if (!isParked(status.state)) return outcomeOf(turn, metadata);
+    if (execution.metadata) metadata = { ...metadata, ...execution.metadata };
+    const { status } = execution;
+    if (!isParked(status.state)) return outcomeOf(execution, metadata);
 
-    for (const artifact of turn.artifacts) artifacts.set(artifact.artifactId, artifact);
-    history.push(message, ...turn.messages);
+    for (const artifact of execution.artifacts) artifacts.set(artifact.artifactId, artifact);
+    history.push(message, ...execution.messages);
     const auth = status.state === "TASK_STATE_AUTH_REQUIRED";
     const question = status.message?.parts ?? `The agent needs ${auth ? "credentials" : "more input"}.`;
     ({ message } = await ctx.ask(question, { auth }));

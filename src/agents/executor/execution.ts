@@ -27,17 +27,17 @@ import type {
 } from "../../protocol/types.js";
 
 /** What one call of `execute` came to. It is stored as a step's result. */
-export interface TurnResult {
+export interface Execution {
   status: TaskStatus;
   /** The executor replied with a message in place of a task. */
   direct?: boolean;
   metadata?: Metadata;
-  /** The artifacts that it changed and its status messages, kept only if another turn may follow. */
+  /** The artifacts that it changed and its status messages, kept only if another call may follow. */
   artifacts: Artifact[];
   messages: Message[];
 }
 
-/** Passes an executor's events on to the task, and notes what the next turn must be shown. */
+/** Passes an executor's events on to the task, and notes what the next call must be shown. */
 class Relay {
   #status: TaskStatus = { state: "TASK_STATE_WORKING" };
   #direct: true | undefined;
@@ -50,7 +50,7 @@ class Relay {
     private readonly ctx: RunContext,
   ) {}
 
-  /** Says whether the event ends the turn. A task never does: executors publish the parked one again. */
+  /** Says whether the event ends the call. A task never does: executors publish the parked one again. */
   async pass(event: AgentExecutionEvent): Promise<boolean> {
     switch (event.kind) {
       case "message":
@@ -81,7 +81,7 @@ class Relay {
     }
   }
 
-  result(): TurnResult {
+  result(): Execution {
     const ending = { status: this.#status, direct: this.#direct, metadata: this.#metadata };
     if (!isParked(this.#status.state)) return { ...ending, artifacts: [], messages: [] };
     return { ...ending, artifacts: [...this.#changed.values()], messages: this.#messages };
@@ -108,13 +108,13 @@ class Relay {
   }
 }
 
-/** Runs `execute` until it ends the task, asks a question or returns. */
-export async function playTurn(
+/** Runs the executor until it ends the task, asks a question or returns. */
+export async function execute(
   executor: AgentExecutor,
   request: RequestContext,
   earlier: ReadonlyMap<string, Artifact>,
   ctx: RunContext,
-): Promise<TurnResult> {
+): Promise<Execution> {
   const { signal } = ctx;
   signal.throwIfAborted();
   const bus = new DefaultExecutionEventBus();
