@@ -68,7 +68,6 @@ import { ProcessGuard } from "./guard/guard.js";
 import { surviveStrayErrors } from "./guard/stray-errors.js";
 import { createCauseWriter, createLogger, serverRedactor } from "./logger.js";
 import { Outbound } from "./outbound/outbound.js";
-import { sponsorOf } from "./protocol/owners.js";
 import { RESUMING } from "./protocol/requests.js";
 import type { AgentCard } from "./protocol/types.js";
 import type { CardV03 } from "./protocol/v03/encode.js";
@@ -266,8 +265,7 @@ export async function assemble(config: Settings, log: Logger, db: Database, stan
       cancel: (id, why) => engine.cancel(undefined, id, why),
     }),
   );
-  const isRevoked = (owner: string): boolean => [owner, sponsorOf(owner)].some((id) => access.keys.find(id)?.revokedAt);
-  const retry = retrying({ engine, registry, hooks, isRevoked });
+  const retry = retrying({ engine, registry, hooks, isRevoked: (owner) => access.owners.isRevoked(owner) });
   const optional: Pick<Host, "push" | "guests" | "approve" | "suspend"> = {
     push: push.configs,
     guests: x402.guests,

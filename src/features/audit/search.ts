@@ -5,7 +5,6 @@ import type { Owners } from "../../access/owners.js";
 import type { Registry } from "../../agents/registry.js";
 import type { Sql } from "../../db/database.js";
 import { ACTIONS, type Actor, type AuditPage, type AuditRecord, kindOf } from "../../protocol/audit.js";
-import { isError } from "../../protocol/errors.js";
 import { isoTime } from "../../protocol/json.js";
 import { reader } from "../../protocol/requests.js";
 import { describedUnder, pageSize } from "../../server/admin/route-schemas.js";
@@ -133,9 +132,7 @@ export class AuditSearch {
 
   /** The text itself, and the owners and agents that have had it as their name. */
   async #idsOf(typed: string): Promise<string[]> {
-    const ids = await this.owners
-      .idsOf(typed)
-      .catch((error) => (isError(error, "NOT_FOUND") ? [] : Promise.reject(error)));
+    const ids = await this.owners.matching(typed);
     const agents = [...this.registry.list().map(({ agent }) => agent), ...this.registry.listDeleted()];
     return [...new Set([typed, ...ids, ...agents.flatMap(({ id, name }) => (name === typed ? id : []))])];
   }

@@ -57,7 +57,7 @@ export interface WebhookStanding
     Record<DeliveryState, number> {}
 
 /** Which of the failing webhooks. */
-export interface FailingFilter {
+interface FailingFilter {
   endpoint?: string;
   /** Of their tasks. */
   agent?: string;
@@ -138,7 +138,6 @@ export class WebhookStore {
 
   /** Queues, for each of the task's webhooks, the entries that its version sends. A back-off goes on. */
   async queueDeliveries(tx: Transaction, task: string, seqs: Record<ProtocolVersion, number[]>): Promise<void> {
-    if (Object.values(seqs).every((numbers) => numbers.length === 0)) return;
     const { now, forUpdate } = this.db.syntax;
     const webhooks = await tx.all<WebhookKeys & { version: ProtocolVersion; queued: number }>(
       `SELECT id, host, endpoint, version, ${now} AS queued FROM webhooks WHERE task = ? ${forUpdate}`,
