@@ -16,7 +16,7 @@ interface Described {
 }
 
 /** Named fields only: a client's error often carries the whole request, with its credentials. */
-export function describeError(error: unknown, causes: number = MAX_CAUSES): Described {
+function describeError(error: unknown, causes: number = MAX_CAUSES): Described {
   if (!(error instanceof Error)) return { message: typeof error === "string" ? error : inspect(error, { depth: -1 }) };
   const { name, message, stack, code, cause } = error as NodeJS.ErrnoException;
   const inner = cause !== undefined && causes > 0 ? describeError(cause, causes - 1) : undefined;

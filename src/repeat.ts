@@ -4,18 +4,18 @@ import { isOutage } from "./db/outage.js";
 /** Runs `work` again and again, `pauseMs` apart, and gives the function that stops it. A run of failures is logged once. */
 export function repeat(pauseMs: number, work: () => Promise<unknown>, log: Logger): () => Promise<void> {
   let stopped = false;
-  let failedAt: "debug" | "warn" | undefined;
+  let loggedLevel: "debug" | "warn" | undefined;
   let running: Promise<void> | undefined;
 
   async function turn(): Promise<void> {
     try {
       await work();
-      failedAt = undefined;
+      loggedLevel = undefined;
     } catch (err) {
       // A sick database says once what to do, and every chore would bury that line.
       const level = isOutage(err) ? "debug" : "warn";
-      if (failedAt !== level) log[level]({ err }, "Background work failed, and will be tried again");
-      failedAt = level;
+      if (loggedLevel !== level) log[level]({ err }, "Background work failed, and will be tried again");
+      loggedLevel = level;
     }
     if (!stopped) timer.refresh();
   }

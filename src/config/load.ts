@@ -11,7 +11,7 @@ import { readConfigFile } from "./file.js";
 import type { CommandOptions, Config, ProgramOptions } from "./schema.js";
 
 /** What is worked out here, and is no setting as it stands. */
-type Worked =
+type Derived =
   | keyof SecretSource
   | "skills"
   | "apiKey"
@@ -61,7 +61,7 @@ function findSecret(given: string | undefined, dbFile: string | undefined): Secr
 }
 
 /** Options or flags beat variables, which beat the file. It changes nothing on disk. */
-export function loadConfig<Values extends Omit<Config, Worked>>(
+export function loadConfig<Values extends Omit<Config, Derived>>(
   settings: z.ZodObject & z.ZodType<Values & { skills?: string }>,
   given: ProgramOptions | CommandOptions,
 ): Config & Omit<Values, "skills"> {

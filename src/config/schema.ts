@@ -101,7 +101,10 @@ export interface ProgramOptions {
 
 /** What the command line gives in place of options. It also looks for errand.yaml and ./skills by itself. */
 export interface CommandOptions extends Pick<ProgramOptions, "env"> {
-  /** The last three are `beside`, but `prepare` may create the database, `replay` loads skills, and `check` also only reads. */
+  /**
+   * All but `serve` work beside a server. `prepare` may also create the database, `replay` loads the skills, and
+   * `check` loads the skills and writes nothing.
+   */
   command: "serve" | "beside" | "prepare" | "replay" | "check";
   flags: Readonly<Record<string, string | boolean | undefined>>;
 }

@@ -13,7 +13,7 @@ import { SignJWT } from "jose";
 import Provider from "oidc-provider";
 import { onTestFinished } from "vitest";
 
-export const AUDIENCE = "errand";
+const AUDIENCE = "errand";
 /** For `signIn.params.resource`. Without it a sign-in gives a JWT. */
 export const OPAQUE_RESOURCE = "urn:test:opaque";
 /** It has characters that Basic authentication must encode. */

@@ -31,7 +31,7 @@ export interface Reply {
   finish?: string;
 }
 
-export interface ProviderRequest {
+interface ProviderRequest {
   // biome-ignore lint/suspicious/noExplicitAny: tests read it freely.
   body: any;
   headers: IncomingHttpHeaders;

@@ -20,7 +20,7 @@ const HOLDS_NAMED = 20;
 
 type Group = Scope & { state: TaskState; total: number };
 
-export interface TaskCount {
+interface TaskCount {
   tasks: number;
   unfinished: number;
 }

@@ -34,7 +34,7 @@ export interface StoredFile {
   task: string | null;
 }
 
-export interface ListedFile extends StoredFile {
+interface ListedFile extends StoredFile {
   usedBy: "none" | "ended" | "unfinished";
 }
 

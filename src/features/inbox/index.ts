@@ -11,7 +11,7 @@ import type { Inbox } from "./inbox.js";
 /** Of one question, so that a text of nothing but addresses cannot hold up a commit. */
 const MOST_FILES = 1000;
 
-export interface InboxFeature extends Feature {
+interface InboxFeature extends Feature {
   /** The owners whose open questions show this file to the caller. */
   ownersShowing(file: string, caller: Caller): Promise<string[]>;
 }

@@ -17,7 +17,7 @@ export async function pushFeature(
     configs,
     hook: outboxHook(store, configs),
     jobs: WebhookSender && {
-      [WEBHOOK_JOB]: new WebhookSender({ store, logs: tasks, memory, outbound, vault, settings: config.push, log }),
+      [WEBHOOK_JOB]: new WebhookSender({ store, tasks, memory, outbound, vault, settings: config.push, log }),
     },
     apiRoutes: async (app) => (await import("./routes.js")).deliveryRoutes(app, store, vault),
   };

@@ -15,7 +15,7 @@ function urlOf(sealed: string, vault: Vault): string {
   return origin + pathname;
 }
 
-function show(row: DeliveryRow, vault: Vault): Delivery {
+function showDelivery(row: DeliveryRow, vault: Vault): Delivery {
   const { id, task, name, sealed, version, seq, state, attempts, queued, tried, due, error } = row;
   return {
     id,
@@ -92,7 +92,7 @@ export function deliveryRoutes(app: Api, store: WebhookStore, vault: Vault): voi
     async ({ query: { taskId, state, pageSize, pageToken } }) => {
       const found = await store.listDeliveries({ task: taskId, state, before: pageToken, limit: pageSize + 1 });
       const [page, nextPageToken] = paged(found, pageSize, "id");
-      return { deliveries: page.map((row) => show(row, vault)), nextPageToken };
+      return { deliveries: page.map((row) => showDelivery(row, vault)), nextPageToken };
     },
   );
 
@@ -102,7 +102,7 @@ export function deliveryRoutes(app: Api, store: WebhookStore, vault: Vault): voi
     async ({ params: { id }, record }) => {
       const row = await store.requeueDelivery(id, record);
       if (!row) throw new A2AError("NOT_FOUND", `There is no delivery ${id}.`);
-      return show(row, vault);
+      return showDelivery(row, vault);
     },
   );
 

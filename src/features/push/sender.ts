@@ -81,7 +81,7 @@ const REVOKED: Failure = { error: KEY_REVOKED };
 
 interface SenderOptions {
   store: WebhookStore;
-  logs: TaskReader;
+  tasks: TaskReader;
   memory: MemoryBudget;
   outbound: Outbound;
   vault: Vault;
@@ -123,7 +123,7 @@ export class WebhookSender implements JobKind {
   }
 
   async run(job: Job, signal: AbortSignal): Promise<JobResult | undefined> {
-    const { store, logs, memory, settings, log } = this.options;
+    const { store, tasks, memory, settings, log } = this.options;
     const until = performance.now() + RUN_MS;
     let row: TaskRow | undefined;
     let notifications: Notifications | undefined;
@@ -131,8 +131,8 @@ export class WebhookSender implements JobKind {
       const delivery = await store.nextDelivery(job.id);
       if (!delivery) return undefined;
       const { id, task, seq, version, attempts, age } = delivery;
-      row ??= await logs.row(undefined, task);
-      notifications ??= new Notifications(logs.logOf(task), row.context);
+      row ??= await tasks.row(undefined, task);
+      notifications ??= new Notifications(tasks.logOf(task), row.context);
       const source = notifications;
       const send = async (room: Room): Promise<Failure | undefined> =>
         this.#post(delivery, await source.at(seq, version, room), room, signal);

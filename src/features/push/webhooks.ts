@@ -18,6 +18,8 @@ import type { Receiver, WebhookRow, WebhookStore } from "./webhook-store.js";
 
 type Config = TaskPushNotificationConfig;
 
+const PUSH_HOOK = "push";
+
 const digest = (text: string): string => createHash("sha256").update(text).digest("base64url").slice(0, 16);
 
 /** What HTTP servers commonly take in one header. */
@@ -125,14 +127,12 @@ export class Webhooks implements PushConfigs {
   }
 }
 
-/** Credentials are written only. */
+/** Without the credentials, which can be set but never read. */
 function shown(taskId: string, id: string, { url, token, authentication }: Receiver): Config {
   return defined({ id, taskId, url, token, authentication: authentication && { scheme: authentication.scheme } });
 }
 
-const PUSH_HOOK = "push";
-
-/** Its notification is the whole task. That of a retry has all that it has kept. */
+/** Whether the entry begins a task or a retry. Its notification is the whole task, with all that a retry has kept. */
 const opens = ({ type }: Entry): boolean => type === "start" || type === "inherit";
 
 /** Fills the outbox in the transaction of the events themselves. */

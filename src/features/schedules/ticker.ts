@@ -219,10 +219,10 @@ export class Ticker {
       if (isError(err, "UNAVAILABLE")) return false;
       if (!(err instanceof A2AError)) base.log.error({ err, schedule: schedule.name }, "A tick could not be started");
       const reason = err instanceof A2AError ? err.message : "It could not be started. The server's log has the cause.";
-      const passes = isError(err, "TOO_MANY_REQUESTS");
-      if (!passes) await store.change((tx) => this.#giveUp(tx, tick, "refused", reason));
+      const temporary = isError(err, "TOO_MANY_REQUESTS");
+      if (!temporary) await store.change((tx) => this.#giveUp(tx, tick, "refused", reason));
       else if (tick.reason === null) await store.change((tx) => updateTick(tx, tick.id, { outcome: "queued", reason }));
-      return !passes;
+      return !temporary;
     }
   }
 

@@ -109,12 +109,12 @@ export async function skillsFeature(
   if (config.serving && config.watch && config.skills === undefined && named.length === 0) {
     log.warn("There is no skills folder to watch. Make ./skills, and start again.");
   }
-  const own: Record<string, Skill> = {
+  const allBuiltIns: Record<string, Skill> = {
     ...builtIns,
-    directory: directory(registry, (id, skill) => own[id] === skill),
+    directory: directory(registry, (id, skill) => allBuiltIns[id] === skill),
     "list-capabilities": listCapabilities(registry),
   };
-  const plans: Plan[] = [hostPlan(config, own), ...furtherPlans(config), ...named];
+  const plans: Plan[] = [hostPlan(config, allBuiltIns), ...furtherPlans(config), ...named];
   const agents: Agent[] = [];
   for (const plan of plans) agents.push(config.loadsSkills ? await loadAgent(base, plan, api) : plan.build(new Map()));
   return {

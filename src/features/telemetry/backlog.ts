@@ -2,7 +2,7 @@ import type { Database } from "../../db/database.js";
 import { ENDED } from "../../engine/store/task-queries.js";
 
 /** One agent's tasks that neither run nor have ended, on all nodes. */
-export interface Backlog {
+interface Backlog {
   agent: string;
   ready: number;
   waiting: number;

@@ -38,7 +38,7 @@ export function refuseIf(wrong: unknown, message: string) {
 export const unknownKey = (object: object, known: string[]) => Object.keys(object).find((key) => !known.includes(key));
 
 /** A schema and every schema in it. */
-export function nodesOf(schema: Json): Json[] {
+function nodesOf(schema: Json): Json[] {
   if (typeof schema !== "object" || schema === null) return [];
   const named = [schema.properties, schema.$defs].flatMap((each) => Object.values(each ?? {}));
   return [schema, ...[named, schema.items, schema.anyOf, schema.oneOf, schema.allOf].flat().flatMap(nodesOf)];
