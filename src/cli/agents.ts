@@ -1,9 +1,11 @@
 import { type Command, Option } from "commander";
 import type { Host } from "../app.js";
 import { addFlag, changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
-import { print, table, withExamples } from "./output.js";
+import { print, printable, remark, table, withExamples } from "./output.js";
 
 type Registered = ReturnType<Host["registry"]["require"]>;
+/** A remote agent also has what was last read from its card. */
+type MaybeRemote = Registered["agent"] & { listing?: { reading?: { endpoint: { url: string } } } };
 type Switch = Parameters<Host["registry"]["switch"]>[1];
 
 const summary = ({ agent: { id, kind, name }, enabled, review }: Registered): object => ({
@@ -38,10 +40,18 @@ const switching =
       printState(host, id, flags);
     });
 
+/** A listing's card, and not the address that was submitted, decides where its calls go. */
+function remarkOnEndpoint({ agent }: Registered): void {
+  const url = (agent as MaybeRemote).listing?.reading?.endpoint.url;
+  // A query may hold a credential.
+  if (url) remark(printable(`Its calls go to ${url.split("?")[0]}`));
+}
+
 function approve(id: string, flags: StoreFlags & { force?: boolean }): Promise<void> {
   return changeStore(flags, async (host, record) => {
     if (!host.approve) await host.registry.switch(id, { review: "approved" }, record);
     const { approved = true, report } = (await host.approve?.(id, flags, record)) ?? {};
+    if (!flags.json) remarkOnEndpoint(host.registry.require(id));
     if (approved) return printState(host, id, flags);
     const { describeReport } = await import("./a2a/printer.js");
     if (report) print(flags, { ...summary(host.registry.require(id)), report }, describeReport(report));

@@ -1,10 +1,7 @@
 import { type Command, Option } from "commander";
 import type { Host } from "../app.js";
 import { addFlag, addLimitFlag, changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
-import { print, remark, table, withExamples } from "./output.js";
-
-/** The id of an agent that was made through the API, which says less than its name. */
-const UUID = /^[\da-f]{8}-[\da-f-]{27}$/;
+import { agentLabel, print, remark, table, withExamples } from "./output.js";
 
 type Ledger = Awaited<ReturnType<Host["billing"]["ledger"]>>;
 type Balance = Awaited<ReturnType<Ledger["balance"]>>;
@@ -64,7 +61,7 @@ export function addCreditsCommand(program: Command): void {
     );
     const rows = entries.map(({ time, kind, available, reserved, balance, agent, agentName, taskId, note }) => [
       ...[time, kind, available, reserved, balance],
-      taskId ? `${(UUID.test(agent ?? "") && agentName) || agent} ${taskId}` : (note ?? ""),
+      taskId ? `${agentLabel(agent ?? "", agentName)} ${taskId}` : (note ?? ""),
     ]);
     print(flags, { entries }, table([["TIME", "KIND", "AVAILABLE", "RESERVED", "BALANCE", "FOR"], ...rows]));
   });

@@ -90,13 +90,11 @@ function erase(flags: EraseFlags): Promise<void> {
 }
 
 export function addEraseCommand(program: Command): void {
-  const wait = new Option("--wait <duration>", "how long to wait for undos")
-    .argParser(milliseconds)
-    .default(30_000, "30s");
+  const wait = new Option("--wait <duration>", "how long to wait for undos");
   const command = storeCommand(program, "erase", "Delete all tasks and files of an owner, for good")
     .requiredOption("--owner <name>", "a name, which covers revoked keys too, or an id", onlyOnce)
     .option("-y, --yes", "do not ask first")
     .action(erase);
-  addFlag(command, wait, "ERRAND_WAIT");
+  addFlag(command, wait.argParser(milliseconds).default(30_000, "30s"), "ERRAND_WAIT");
   withExamples(command, ["errand erase --owner ada", "errand erase --owner shop:ada --yes"]);
 }

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Host } from "../app.js";
 import { changeStore, type StoreFlags, storeCommand, withStore } from "./flags.js";
-import { print, remark, table, withExamples } from "./output.js";
+import { agentLabel, print, remark, table, withExamples } from "./output.js";
 
 type Keys = Host["access"]["keys"];
 type Key = ReturnType<Keys["list"]>[number];
@@ -55,9 +55,9 @@ const changeOf = ({ role, userRole, expires, actsForUsers, deploys, ...limits }:
 
 const hasExpired = ({ expiresAt }: Key): boolean => expiresAt !== null && Date.parse(expiresAt) <= Date.now();
 
-function accessOf({ admin, agent, actsForUsers, userRoles, deploys }: Key): string {
+function accessOf({ admin, agent, actsForUsers, userRoles, deploys }: Key, registry: Host["registry"]): string {
   const users = userRoles.length > 0 ? `acts for users (${userRoles.join(", ")})` : "acts for users";
-  const reach = admin ? "admin" : agent ? `agent ${agent}` : "all agents";
+  const reach = admin ? "admin" : agent ? `agent ${agentLabel(agent, registry.nameOf(agent))}` : "all agents";
   return [reach, actsForUsers && users, deploys && "deploys"].filter(Boolean).join(", ");
 }
 
@@ -85,12 +85,12 @@ function create(name: string, flags: KeyFlags): Promise<void> {
 }
 
 function list(flags: StoreFlags): Promise<void> {
-  return withStore(flags, ({ access }) => {
+  return withStore(flags, ({ access, registry }) => {
     const keys = access.keys.list();
     const rows = keys.map((key) => [
       key.id,
       key.name,
-      accessOf(key),
+      accessOf(key, registry),
       key.rateLimit === null ? "default" : key.rateLimit === 0 ? "none" : `${key.rateLimit}/min`,
       key.spendingCap === null ? "none" : `$${key.spendingCap}`,
       key.createdAt.slice(0, 10),

@@ -34,6 +34,11 @@ export async function confirm(action: string): Promise<void> {
   if (!/^y(es)?$/i.test(answer.trim())) throw new Error("Nothing was changed.");
 }
 
+const UUID = /^[\da-f]{8}-[\da-f-]{27}$/;
+
+/** An agent's id, unless it was made through the API: that has a random id, which says less than its name. */
+export const agentLabel = (id: string, name: string | null | undefined): string => (UUID.test(id) && name) || id;
+
 export function table(rows: readonly (readonly string[])[]): string {
   // Names come from callers too, and must not drive the terminal.
   const cells = rows.map((row) => row.map((cell) => cell.replace(/\p{Cc}/gu, " ")));

@@ -1,10 +1,12 @@
 // Tasks in words, for a person at a terminal.
 
+import type { Host } from "../../app.js";
 import { isParked, stateName, wordRoles } from "../../client/vocabulary.js";
 import { wordsOf } from "../a2a/printer.js";
-import { printable, table } from "../output.js";
+import { agentLabel, printable, table } from "../output.js";
 import { type Finder, localTime, type Summary } from "./filter.js";
 
+type Registry = Host["registry"];
 type Story = Awaited<ReturnType<Finder["story"]>>;
 type Item = Story["timeline"][number];
 type Wait = Summary["waitingFor"][number];
@@ -61,13 +63,13 @@ function phaseOf({ phase, waitingFor: [wait, ...others] }: Summary): string {
   return `${phase} (${oneLine(`${wait.type} ${wait.from ? `for ${wait.from.join(", ")}` : (wait.name ?? "")}`, 32)}${others.length > 0 ? ` +${others.length}` : ""})`;
 }
 
-export function taskTable(tasks: readonly Summary[]): string {
+export function taskTable(tasks: readonly Summary[], registry: Registry): string {
   const rows = tasks.map((task) => [
     task.id,
     localTime(task.updatedAt),
     stateName(task.state),
     phaseOf(task),
-    `${task.agent}/${task.skill}`,
+    `${agentLabel(task.agent, registry.nameOf(task.agent))}/${task.skill}`,
     task.owner.name,
     oneLine(pairs(task.labels) || (task.preview ?? ""), PREVIEW_CHARACTERS),
   ]);
@@ -137,13 +139,14 @@ const section = (title: string, text: string | undefined): string[] =>
   text ? [`${title}:\n${printable(text)}`.replace(/\r?\n/g, "\n  ")] : [];
 
 /** What the task has come to goes last, where a long history does not push it off the screen. */
-export function describeTask(story: Story): string {
+export function describeTask(story: Story, registry: Registry): string {
   const { state, phase, endedBy, waitingFor, timeline, task, cause } = story;
+  const agent = agentLabel(story.agent, registry.nameOf(story.agent));
   const facts = Object.entries({
     Task: story.id,
     State: stateName(state),
     Phase: endedBy ? `${phase} by ${ENDERS[endedBy]}` : phase,
-    Agent: story.agent,
+    Agent: agent === story.agent ? agent : `${agent} (${story.agent})`,
     Skill: story.skill,
     Owner: story.owner.name,
     Context: story.contextId,

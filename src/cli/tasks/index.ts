@@ -28,7 +28,8 @@ function list(flags: StoreFlags & FilterFlags & { limit: number }): Promise<void
       page.nextPageToken = next.nextPageToken;
     }
     const { tasks, totalSize, nextPageToken } = page;
-    print(flags, page, tasks.length > 0 ? taskTable(tasks) : hasFilter(flags) ? "No task matches." : "No tasks yet.");
+    const none = hasFilter(flags) ? "No task matches." : "No tasks yet.";
+    print(flags, page, tasks.length > 0 ? taskTable(tasks, host.registry) : none);
     if (!nextPageToken || flags.json) return;
     const of = totalSize === null ? "" : ` of ${totalSize.toLocaleString("en")}`;
     remark(`These are the latest ${tasks.length}${of}. For more, raise --limit.`);
@@ -40,7 +41,7 @@ function show(id: string, flags: StoreFlags): Promise<void> {
     const finder = await host.taskFinder();
     await host.audit.recordReading(operator(), await finder.reading(id));
     const task = await finder.story(id);
-    print(flags, task, describeTask(task));
+    print(flags, task, describeTask(task, host.registry));
   });
 }
 
