@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { storeTasks } from "../admin/stored-tasks.js";
+import { callThenRepeat, startShop } from "../features/llm/shop.js";
 import { runCommand } from "../support/command.js";
 import { runErrand, spawnErrand } from "../support/process.js";
 import { folder, startErrand } from "../support/server.js";
@@ -34,6 +35,15 @@ test("a command refuses to guess which tasks are meant", async () => {
     expect(result, `${args}`).toMatchObject({ code: 1, stderr: expect.stringContaining(message) });
   }
   expect((await get(id)).status.state).toBe("TASK_STATE_INPUT_REQUIRED");
+});
+
+test("tasks show counts the time of the child that did a tool's work", async () => {
+  const db = join(folder(), "errand.db");
+  const slow = "run: () => new Promise((resolve) => setTimeout(resolve, 50, 'done'))";
+  const { chat } = await startShop(callThenRepeat({ name: "slow", input: {} }), { modules: { slow } }, { db });
+  const { stdout } = await runCommand(["tasks", "show", (await chat("Go")).id, "--db", db]);
+  const timeOf = (step: string) => Number(new RegExp(`${step} finished in (\\d+) ms`).exec(stdout)?.[1]);
+  expect(timeOf("tool:slow")).toBeGreaterThanOrEqual(timeOf("call shop/tools"));
 });
 
 test("dates and times are read and printed in the machine's time zone", async () => {

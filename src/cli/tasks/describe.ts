@@ -1,7 +1,7 @@
 // Tasks in words, for a person at a terminal.
 
 import type { Host } from "../../app.js";
-import { isParked, stateName, wordRoles } from "../../client/vocabulary.js";
+import { isObject, isParked, stateName, wordRoles } from "../../client/vocabulary.js";
 import { wordsOf } from "../a2a/printer.js";
 import { agentLabel, printable, table } from "../output.js";
 import { type Finder, localTime, type Summary } from "./filter.js";
@@ -79,6 +79,21 @@ export function taskTable(tasks: readonly Summary[], registry: Registry): string
 const errorOf = ({ name, message, cause }: Thrown): string =>
   `${name}: ${message}${cause ? `, caused by ${errorOf(cause)}` : ""}`;
 
+/** A field of the result of a step whose name begins so. */
+function fieldOf(item: Item, prefix: string, field: string): unknown {
+  if (item.type !== "step" || !item.name.startsWith(prefix)) return undefined;
+  const data = item.result?.data ?? item.result?.excerpt;
+  return isObject(data) ? data[field] : undefined;
+}
+
+/** A tool's step may only record what a child has done. The tool has then run since that child was first called. */
+function withTimeOfChild(item: Item, timeline: readonly Item[]): Item {
+  const child = fieldOf(item, "tool:", "child");
+  const call = child === undefined ? undefined : timeline.find((other) => fieldOf(other, "call ", "id") === child);
+  if (item.type !== "step" || call?.type !== "step") return item;
+  return { ...item, durationMs: item.durationMs + Date.parse(item.time) - Date.parse(call.time) };
+}
+
 /** What kind of thing happened, and the rest. */
 function eventOf(item: Item): [string, string] {
   const error = "error" in item && item.error ? errorOf(item.error) : undefined;
@@ -128,7 +143,7 @@ function eventOf(item: Item): [string, string] {
 function historyOf(timeline: readonly Item[]): string {
   return table(
     timeline.map((item) => {
-      const [kind, words] = eventOf(item);
+      const [kind, words] = eventOf(withTimeOfChild(item, timeline));
       return ["time" in item && item.time ? localTime(item.time) : "", kind, oneLine(words)];
     }),
   );
