@@ -239,6 +239,7 @@ export class TestServer<Data = unknown, Output = unknown> {
       if (this.#closing) throw new Error("This test's server has been closed.");
       await work();
       await this.#read();
+      this.#steps.warnOfSlips();
       const [fault] = this.#steps.faults.splice(0);
       if (fault) throw new Error(fault);
     });

@@ -6,6 +6,7 @@ import type { Skill, SkillContext, SkillResult } from "../agents/skill.js";
 import { checkKeys, millisecondsOf } from "../engine/content.js";
 import type { Change } from "../engine/store/task-row.js";
 import type { StepAttempt, StepOptions } from "../engine/types.js";
+import { nearMatch } from "../protocol/near-match.js";
 import { never, type TestProcess } from "./process.js";
 
 const MOMENTS = ["before", "during", "after"] as const;
@@ -45,8 +46,24 @@ export class Steps {
   /** The points of "every step" that have had their crash. */
   readonly #passed = new Set<string>();
   readonly #returned = new Map<string, SkillResult>();
+  /** The stand-ins whose steps no task has come to, and of which no warning has been given. */
+  readonly #unused: Set<string>;
+  /** The names of the steps that had no stand-in. */
+  readonly #unreplaced = new Set<string>();
 
-  constructor(private readonly plan: Plan) {}
+  constructor(private readonly plan: Plan) {
+    this.#unused = new Set(Object.keys(plan.standIns));
+  }
+
+  /** A mistyped stand-in lets the real step run. It is only a warning, since the step that was meant may yet come. */
+  warnOfSlips(): void {
+    for (const name of this.#unused) {
+      const near = nearMatch(name, this.#unreplaced);
+      if (near === undefined) continue;
+      this.#unused.delete(name);
+      process.emitWarning(`testSkill: steps.${name}: No such step has run. Did you mean "${near}"?`);
+    }
+  }
 
   crashAt(point: CrashPoint): void {
     checkKeys(point, "The argument of crashAt", MOMENTS);
@@ -105,6 +122,8 @@ export class Steps {
       // The engine says what is wrong.
       if (typeof own !== "function") return step(name, own, options);
       const standIn = Object.hasOwn(standIns, name) ? standIns[name] : undefined;
+      if (standIn) this.#unused.delete(name);
+      else this.#unreplaced.add(String(name));
       const call = (type: Running["type"], attempt: Omit<StepAttempt, "retried">, fn: () => unknown): unknown => {
         const running: Running = { process, taskId, type, name };
         if (type === "step" && options?.timeout !== undefined)

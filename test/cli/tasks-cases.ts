@@ -79,6 +79,24 @@ export function testTasksCommand(createDatabase: () => Promise<string>) {
     expect(await tasks("list --owner shpo")).toMatchObject({ code: 1, stderr: expect.stringContaining('"shpo"') });
   });
 
+  test("a mistyped agent or skill gets a warning that names the near match, and is no failure", async () => {
+    const { send, tasks } = await start();
+    await send("one");
+
+    expect(await tasks("list --skill ecko")).toEqual({
+      code: 0,
+      stdout: "No task matches.\n",
+      stderr: 'warning: No recent task has the skill "ecko". Did you mean "echo"?\n',
+    });
+    expect(await tasks("cancel --agent hots")).toMatchObject({
+      code: 0,
+      stderr: '0 unfinished tasks match.\nwarning: No recent task has the agent "hots". Did you mean "host"?\n',
+    });
+    expect((await tasks("list --agent errand")).stderr).toContain('Did you mean "host"?');
+    expect((await tasks("list --skill invoice")).stderr).toBe('warning: No recent task has the skill "invoice".\n');
+    expect((await tasks("list --agent host --skill echo --state failed")).stderr).toBe("");
+  });
+
   test("tasks show tells what happened and what the task waits for, and no text of a user's drives the terminal", async () => {
     const { send, tasks, json, read } = await start();
     const failed = await send(`1042${ESCAPES}`, { skill: "fail" });

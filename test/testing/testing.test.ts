@@ -334,6 +334,17 @@ describe("changed code", () => {
 });
 
 describe("a stand-in", () => {
+  test("for a step gets one warning if its name is a slip for that of a step which has run", async () => {
+    const warn = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
+    onTestFinished(() => warn.mockRestore());
+    const skill = async (_, ctx) => `${await ctx.step("fetch", () => "real")} ${await ctx.step("post", () => "real")}`;
+    const errand = await testSkill(skill, { steps: { fecth: () => "fake", post: () => "fake", refund: () => "fake" } });
+    expect([(await errand.send()).text, (await errand.send()).text]).toEqual(["real fake", "real fake"]);
+    expect(warn.mock.calls.filter(([text]) => `${text}`.startsWith("testSkill"))).toEqual([
+      ['testSkill: steps.fecth: No such step has run. Did you mean "fetch"?'],
+    ]);
+  });
+
   test("for a model streams, calls tools, gives objects, and is not asked again by a replay", async () => {
     const skill = async (task, ctx) => {
       const add = tool({ inputSchema: z.object({ a: z.number() }), execute: ({ a }) => a + 1 });

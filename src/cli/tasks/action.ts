@@ -4,7 +4,15 @@ import type { Command } from "commander";
 import type { Host } from "../../app.js";
 import { changeStore, type Recorder, type StoreFlags, storeCommand } from "../flags.js";
 import { confirm, print, printable, remark } from "../output.js";
-import { type FilterFlags, type Finder, hasFilter, type Query, queryOf, withFilterFlags } from "./filter.js";
+import {
+  type FilterFlags,
+  type Finder,
+  hasFilter,
+  type Query,
+  queryOf,
+  warnOfSlips,
+  withFilterFlags,
+} from "./filter.js";
 
 /** So many share a commit. */
 const AT_ONCE = 25;
@@ -125,6 +133,7 @@ async function choose(action: TaskAction, host: Host, flags: ActionFlags): Promi
   const finder = await host.taskFinder();
   const ids = await find(action, finder, await queryOf(host, flags), flags);
   remark(`${tasksOf(ids.length, only.called)} ${ids.length === 1 ? "matches" : "match"}.`);
+  if (ids.length === 0) await warnOfSlips(host, flags);
   if (ids.length === 0 || flags.yes) return ids;
   if (warning) remark(warning);
   await confirm(`${verb} ${ids.length === 1 ? "it" : "them"}`);

@@ -3,7 +3,8 @@
 
 import { type Command, InvalidArgumentError } from "commander";
 import type { Host } from "../../app.js";
-import { PHASES, stateName, TASK_STATES } from "../../client/vocabulary.js";
+import { nearMatch, PHASES, stateName, TASK_STATES } from "../../client/vocabulary.js";
+import { printable, remark } from "../output.js";
 
 export type Finder = Awaited<ReturnType<Host["taskFinder"]>>;
 export type Query = ReturnType<Finder["readQuery"]>;
@@ -106,4 +107,19 @@ export async function queryOf(host: Host, flags: FilterFlags): Promise<Query> {
   const owner = name === undefined ? undefined : await host.access.owners.idsOf(name);
   const finder = await host.taskFinder();
   return finder.readQuery({ state, phase, agent, skill, owner, contextId, parent, label, since, until });
+}
+
+/** For a filter that matched nothing, which is no error. An agent may have been given by its name. */
+export async function warnOfSlips(host: Host, flags: FilterFlags): Promise<void> {
+  for (const kind of ["agent", "skill"] as const) {
+    const typed = flags[kind];
+    if (typed === undefined) continue;
+    const ids = (await (await host.taskFinder()).recentSkills()).map((recent) => recent[kind]);
+    if (ids.includes(typed)) continue;
+    const idsByName = new Map(ids.map((id) => [id, id]));
+    if (kind === "agent") for (const id of ids) idsByName.set(host.registry.nameOf(id), id);
+    const near = nearMatch(typed, idsByName.keys());
+    const hint = near === undefined ? "" : ` Did you mean "${idsByName.get(near)}"?`;
+    remark(printable(`warning: No recent task has the ${kind} "${typed}".${hint}`));
+  }
 }

@@ -6,7 +6,7 @@ import { addTaskAction, type TaskAction } from "./action.js";
 import { addCheckCommand } from "./check.js";
 import { addDeleteCommand } from "./delete.js";
 import { describeTask, taskTable } from "./describe.js";
-import { type FilterFlags, hasFilter, queryOf, withFilterFlags } from "./filter.js";
+import { type FilterFlags, hasFilter, queryOf, warnOfSlips, withFilterFlags } from "./filter.js";
 import { addResumeCommand } from "./resume.js";
 
 const PAGE = 200;
@@ -30,6 +30,7 @@ function list(flags: StoreFlags & FilterFlags & { limit: number }): Promise<void
     const { tasks, totalSize, nextPageToken } = page;
     const none = hasFilter(flags) ? "No task matches." : "No tasks yet.";
     print(flags, page, tasks.length > 0 ? taskTable(tasks, host.registry) : none);
+    if (tasks.length === 0) await warnOfSlips(host, flags);
     if (!nextPageToken || flags.json) return;
     const of = totalSize === null ? "" : ` of ${totalSize.toLocaleString("en")}`;
     remark(`These are the latest ${tasks.length}${of}. For more, raise --limit.`);

@@ -25,6 +25,7 @@ import { readTimeline, wholeItemOf } from "./timeline.js";
 const SHOWN = { text: 200_000, file: 8_000_000 };
 const SHOWN_IN_ALL = 16_000_000;
 const MATCHES_AT_ONCE = 1000;
+const RECENT_TASKS = 10_000;
 
 function waitingFor(row: TaskRow): TaskSummary["waitingFor"] {
   const { waits = [], pause: reason, expiry } = detailsOf(row);
@@ -141,6 +142,12 @@ export class TaskFinder {
     // A task that got a new status meanwhile has moved to the part of the list that had been read.
     await collect({ ...search, since: Math.max(began, search.since ?? 0) });
     return [...found.values()].sort((a, b) => (a.id < b.id ? -1 : 1));
+  }
+
+  /** The skills of the latest tasks. A command loads no skill, and so knows them only from here. */
+  recentSkills(): Promise<Pick<TaskRow, "agent" | "skill">[]> {
+    const recent = `SELECT agent, skill FROM tasks ORDER BY updated DESC LIMIT ${RECENT_TASKS}`;
+    return this.context.db.all(`SELECT DISTINCT agent, skill FROM (${recent}) AS recent`);
   }
 
   async detail(id: string, { whole }: { whole: boolean }): Promise<OutgoingDetail> {
