@@ -42,7 +42,8 @@ export async function describeRoutes(routes: readonly RouteOptions[]): Promise<o
     transformObject: jsonSchemaTransformObject,
   });
   for (const { method, url, schema, config, handler } of routes) {
-    const takes = config?.anyKey ? "Takes any key." : "Takes an admin key.";
+    const orDeployer = config?.deployers ? ", or one made with --deploys" : "";
+    const takes = config?.anyKey ? "Takes any key." : `Takes an admin key${orDeployer}.`;
     const description = [schema?.description, takes].filter(Boolean).join("\n\n");
     twin.route({ method, url, handler, schema: { ...schema, description } });
   }

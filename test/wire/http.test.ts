@@ -83,7 +83,8 @@ describe("the API", () => {
     expect(Object.keys(paths).filter((path) => !path.startsWith("/api/v1/"))).toEqual([]);
     const create = paths["/api/v1/keys"].post;
     expect(create.requestBody.content["application/json"].schema.required).toContain("name");
-    expect([create.description, paths["/api/v1/me"].get.description]).toEqual([
+    expect(create.description).toBe("Takes an admin key, or one made with --deploys.");
+    expect([paths["/api/v1/settings"].get.description, paths["/api/v1/me"].get.description]).toEqual([
       "Takes an admin key.",
       "Takes any key.",
     ]);
