@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline";
 import type { Command } from "commander";
 
 export interface OutputFlags {
@@ -25,6 +24,7 @@ export function remark(text: string): void {
 /** Asks whether to do something, such as `erase them`, and throws unless the user agrees. Ctrl-C and Ctrl-D mean no. */
 export async function confirm(action: string): Promise<void> {
   if (!process.stdin.isTTY) throw new Error(`There is no terminal to ask on. To ${action}, add --yes.`);
+  const { createInterface } = await import("node:readline");
   const lines = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await new Promise<string>((resolve) => {
     lines.on("close", () => resolve(""));
