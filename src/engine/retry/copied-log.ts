@@ -6,11 +6,9 @@ import { A2AError } from "../../protocol/errors.js";
 import type { ArtifactEntry, BeginEntry, Entry, StartEntry, StatusEntry } from "../../protocol/log.js";
 import { hasEnded, isParked } from "../../protocol/states.js";
 import type { Message } from "../../protocol/types.js";
-import { seriesIn } from "../run/frame.js";
+import { isOutermost, keysDownTo, seriesIn } from "../run/keys.js";
 import { outputBytesOf } from "../run/output.js";
-import { isOutermost } from "../run/past.js";
 import { Release1Log } from "../run/release-1.js";
-import { lineageOf } from "../run/standing-output.js";
 import type { Runtime } from "../runtime.js";
 import { scanLog } from "../store/log-scan.js";
 import { type LogRow, logRows } from "../store/task-log.js";
@@ -140,7 +138,7 @@ export class CopiedLog {
   /** Whether something that was said stays: by the step that said it, or else by when the handler did. */
   #stays(step: string | undefined, seq: number): boolean {
     const { results, saidBefore } = this.inheritance;
-    return step === undefined ? seq < saidBefore : lineageOf(step).some((key) => results.has(key));
+    return step === undefined ? seq < saidBefore : keysDownTo(step).some((key) => results.has(key));
   }
 
   #copiesOf(entry: Entry, seq: number): Entry[] {
@@ -211,7 +209,7 @@ export class CopiedLog {
     if (restored || !this.#stays(step ?? entry.beside, seq)) return [];
     // What a finished step wrote inside one that runs again is set aside once more, when the retry begins.
     const fall = output.fallOf(seq, step);
-    if (fall && (!step || fall.setAsideFor !== lineageOf(step).find((key) => results.has(key)))) return [];
+    if (fall && (!step || fall.setAsideFor !== keysDownTo(step).find((key) => results.has(key)))) return [];
     const known = this.#artifacts.has(artifact.artifactId);
     if (!known && artifact.parts.length === 0) return [];
     this.#artifacts.add(artifact.artifactId);

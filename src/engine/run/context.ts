@@ -23,8 +23,9 @@ import type {
 } from "../types.js";
 import { Children } from "./children.js";
 import { fileSize, readFile, saveFile, withFiles } from "./files.js";
-import { type Frame, type Operation, type OperationSpec, seriesOf } from "./frame.js";
+import type { Frame, Operation, OperationSpec } from "./frame.js";
 import { earlierTurns, isRecorded, namedTurns } from "./history.js";
+import { seriesOf } from "./keys.js";
 import { type Placement, replyChunk } from "./output.js";
 import { Run } from "./run.js";
 import { getState, setState, updateState } from "./state.js";
@@ -49,7 +50,7 @@ function patched(run: Run, frame: Frame, name: string): boolean {
   const known = run.patches.get(nameOf(name, "The name of a patch"));
   if (known !== undefined) return known;
   const patched = frame.step
-    ? ![...frame.lineage()].some((around) => around.step && around.behind)
+    ? ![...frame.outwards()].some((around) => around.step && around.behind)
     : !run.replay?.hadPassed;
   run.patches.set(name, patched);
   run.afterReplay(() => run.output.note({ type: "patch", name, patched, time: run.now() }));

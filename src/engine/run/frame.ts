@@ -5,6 +5,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import type { BeginEntry, OperationKind } from "../../protocol/log.js";
 import type { Holder } from "../crash-report.js";
 import type { TaskRow } from "../store/task-row.js";
+import { seriesIn } from "./keys.js";
 import type { OperationRecord } from "./past.js";
 
 const SETTLED = Promise.resolve();
@@ -15,12 +16,6 @@ export function drained(): Promise<void> {
   return new Promise((resolve) => void SETTLED.then(() => process.nextTick(resolve)));
 }
 
-const escaped = (name: string): string => name.replace(/[%/#]/g, encodeURIComponent);
-
-/** Operations of one series are numbered together. A step's is its name, which no other series can look like. */
-export const seriesOf = (name: string, kind?: string): string => (kind ? `%${kind}:${escaped(name)}` : escaped(name));
-
-export const seriesIn = ({ key }: BeginEntry): string => key.slice(key.lastIndexOf("/") + 1, key.lastIndexOf("#"));
 export const likenessOf = (begin: BeginEntry): string => `${seriesIn(begin)} ${begin.hint}`;
 
 /** Those of one series and one hint, each group with its last first. */
@@ -69,8 +64,8 @@ export class Frame {
     this.known = step?.record.inner && new Map(step.record.inner);
   }
 
-  /** From this frame outwards. */
-  *lineage(): Generator<Frame> {
+  /** This frame, and then those around it. */
+  *outwards(): Generator<Frame> {
     for (let frame: Frame | undefined = this; frame; frame = frame.step?.frame) yield frame;
   }
 

@@ -25,14 +25,13 @@ import { type LogRange, readStretch, scanLog } from "../store/log-scan.js";
 import { entriesIn, entriesOf, HOLDS } from "../store/task-log.js";
 import type { TaskRow } from "../store/task-row.js";
 import { keptSizeOf } from "./heap.js";
+import { isOutermost, keyAround } from "./keys.js";
 import { Release1Log } from "./release-1.js";
 import { StandingOutput } from "./standing-output.js";
 
 /** Past this much, results are left in the log until the handler is to have them, except for those that are tiny. */
 const KEPT_RESULTS_BYTES = 1024 * 1024;
 const TINY_BYTES = 512;
-
-export const isOutermost = (key: string): boolean => !key.includes("/");
 
 export interface KnownOutcome extends Outcome {
   /** In place of a result that has been left in the log. */
@@ -213,7 +212,7 @@ export class Past {
 
   #find(key: string): OperationRecord | undefined {
     if (isOutermost(key)) return this.operations.get(key);
-    return this.#find(key.slice(0, key.lastIndexOf("/")))?.inner?.get(key);
+    return this.#find(keyAround(key))?.inner?.get(key);
   }
 
   #add(entry: Entry, seq: number): void {
@@ -284,7 +283,7 @@ export class Past {
       this.operations.set(entry.key, record);
       return;
     }
-    const outer = this.#find(entry.key.slice(0, entry.key.lastIndexOf("/")));
+    const outer = this.#find(keyAround(entry.key));
     if (outer) outer.inner = (outer.inner ?? new Map()).set(entry.key, record);
   }
 

@@ -2,16 +2,13 @@
 
 import type { BeginEntry, Entry, OperationKind, RecoveryEntry } from "../../protocol/log.js";
 import type { TaskRow } from "../store/task-row.js";
+import { isOutermost, keyAround, seriesIn } from "./keys.js";
 
 /** A task that was handed over in good order had this for its node. */
 export const recoveryCauseOf = ({ node }: TaskRow): RecoveryEntry["cause"] => (node === "" ? "handover" : "crash");
 
 /** These left no trace outside a step, so a replay makes them again. */
 export const wasUnrecorded = (kind: OperationKind): boolean => kind === "history" || kind === "model";
-
-function nameIn(key: string): string {
-  return decodeURIComponent(key.slice(key.lastIndexOf("/") + 1, key.lastIndexOf("#")));
-}
 
 /** Gives a log the entries that it would have today. A task may have begun under release 1 and gone on since. */
 export class Release1Log {
@@ -21,6 +18,8 @@ export class Release1Log {
   /** No run of a later release has stored a result yet. */
   #unchanged = true;
   readonly #begun = new Set<string>();
+  /** The starts that it has made up, by their keys. */
+  readonly #inferred = new Map<string, BeginEntry>();
   #results = 0;
   #question: BeginEntry | undefined;
 
@@ -54,22 +53,20 @@ export class Release1Log {
     return [entry.type === "result" ? this.#counted(entry) : entry];
   }
 
-  readonly #inferred = new Map<string, BeginEntry>();
-
   #moveOn(): void {
     this.#unchanged = this.interrupted = false;
   }
 
   #counted<Result extends Entry & { key: string }>(entry: Result): Result {
-    if (!entry.key.includes("/")) this.#results += 1;
+    if (isOutermost(entry.key)) this.#results += 1;
     return entry;
   }
 
   /** The starts of this operation and of the steps around it, as far as the log has not had them yet. */
   #starts(key: string, kind: OperationKind, time: number): BeginEntry[] {
     if (this.#begun.has(key)) return [];
-    const around = key.includes("/") ? this.#starts(key.slice(0, key.lastIndexOf("/")), "step", time) : [];
-    const name = kind === "step" ? nameIn(key) : "";
+    const around = isOutermost(key) ? [] : this.#starts(keyAround(key), "step", time);
+    const name = kind === "step" ? decodeURIComponent(seriesIn({ key })) : "";
     const begin: BeginEntry = { type: "begin", kind, key, name, time, after: this.#results, inferred: true };
     this.#begun.add(key);
     this.#inferred.set(key, begin);

@@ -1,8 +1,9 @@
 import type { Timer } from "../../db/clock.js";
 import type { AcceptEntry, OperationKind } from "../../protocol/log.js";
 import { type Purpose, storesNothing } from "../runs.js";
-import { describe, groupAlike, likenessOf, type Operation, type OperationSpec, seriesIn } from "./frame.js";
+import { describe, groupAlike, likenessOf, type Operation, type OperationSpec } from "./frame.js";
 import type { RunBase } from "./journal.js";
+import { seriesIn } from "./keys.js";
 import type { Output } from "./output.js";
 import { fingerprintOf, type OperationRecord, type Past } from "./past.js";
 import { wasUnrecorded } from "./release-1.js";

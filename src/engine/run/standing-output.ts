@@ -6,6 +6,7 @@ import { foldArtifact } from "../../protocol/fold.js";
 import type { ArtifactEntry, Entry } from "../../protocol/log.js";
 import { type LogRange, scanLog } from "../store/log-scan.js";
 import { keptSizeOf } from "./heap.js";
+import { keysDownTo, outermostOf } from "./keys.js";
 
 /** Output that is written again comes in events of about this size. */
 const PIECE_BYTES = 256 * 1024;
@@ -13,13 +14,6 @@ const PIECE_BYTES = 256 * 1024;
 export const BATCH_BYTES = 16 * 1024 * 1024;
 /** Stands for the key of a step, for what was written outside any. */
 const OUTSIDE = "";
-
-/** The keys of the steps around an operation, outermost first, and then its own. */
-export function lineageOf(key: string): string[] {
-  return key.split("/").map((_, index, all) => all.slice(0, index + 1).join("/"));
-}
-
-export const outermostOf = (key: string): string => key.split("/", 1)[0] as string;
 
 /** What one step wrote from entry `from` on was taken back by entry `at`. */
 interface Fall {
@@ -95,7 +89,7 @@ export class StandingOutput {
   }
 
   #takeBack(step: string, from: number, at: number): void {
-    const fall = { from, at, setAsideFor: lineageOf(step).find((key) => this.#finished.has(key)) };
+    const fall = { from, at, setAsideFor: keysDownTo(step).find((key) => this.#finished.has(key)) };
     if (!this.#falls.get(step)?.push(fall)) this.#falls.set(step, [fall]);
     this.#from = Math.min(this.#from, from);
     this.#to = at;

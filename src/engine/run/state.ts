@@ -7,7 +7,8 @@ import { A2AError, isError } from "../../protocol/errors.js";
 import { asJson, nameOf } from "../content.js";
 import { SkillError, storeError } from "../errors.js";
 import type { TaskRow } from "../store/task-row.js";
-import { type Frame, type Operation, seriesOf } from "./frame.js";
+import type { Frame, Operation } from "./frame.js";
+import { seriesOf } from "./keys.js";
 import { fingerprintOf, type OperationRecord } from "./past.js";
 import type { Run } from "./run.js";
 

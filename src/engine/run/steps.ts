@@ -13,9 +13,9 @@ import { outlastOutage, type Runtime } from "../runtime.js";
 import { findTask } from "../store/task-queries.js";
 import { type Change, detailsOf, type TaskRow } from "../store/task-row.js";
 import type { RunTask, StepAttempt, StepOptions } from "../types.js";
-import { Frame, type Operation, type OperationSpec, seriesOf } from "./frame.js";
+import { Frame, type Operation, type OperationSpec } from "./frame.js";
+import { outermostOf, seriesOf } from "./keys.js";
 import type { Run } from "./run.js";
-import { outermostOf } from "./standing-output.js";
 import { takeSlot } from "./step-limits.js";
 
 export const UNDO_JOB = "undo";
@@ -54,7 +54,7 @@ function settingsOf(run: Run, frame: Frame, options: StepOptions<unknown>): Sett
     checkKeys(limit, "limit", ["name", "max"]);
     const [name, max] = [nameOf(limit.name, "limit.name"), countOf(limit.max, "limit.max")];
     // Inner steps share the slot of the step around them.
-    if (![...frame.lineage()].some((around) => around.limit === name)) settings.limit = { name, max };
+    if (![...frame.outwards()].some((around) => around.limit === name)) settings.limit = { name, max };
   }
   if (undo === undefined) return settings;
   if (typeof undo !== "function") throw new SkillError("undo must be a function.");

@@ -24,7 +24,8 @@ import {
 } from "../content.js";
 import { SkillError, storeError, timeoutError } from "../errors.js";
 import type { Answer, AskOptions, Duration, WaitOptions } from "../types.js";
-import { type Frame, type Operation, type OperationSpec, seriesOf } from "./frame.js";
+import type { Frame, Operation, OperationSpec } from "./frame.js";
+import { seriesOf } from "./keys.js";
 import type { Run } from "./run.js";
 import type { Arrived, Wait } from "./waits.js";
 
