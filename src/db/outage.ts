@@ -15,6 +15,7 @@ export function unavailable(message: string, cause?: unknown): A2AError {
 }
 
 export const NO_ANSWER = "The database does not answer.";
+export const LOCKED = "Another program has locked the database.";
 export const READ_ONLY = "The database is read-only, so nothing new can be stored.";
 export const FULL = "The database's disk is full, so nothing new can be stored.";
 

@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { A2AError } from "../protocol/errors.js";
-import { FULL, NO_ANSWER, READ_ONLY, unavailable } from "./outage.js";
+import { FULL, LOCKED, NO_ANSWER, READ_ONLY, unavailable } from "./outage.js";
 import { type PostgresUrl, readPostgresUrl } from "./postgres-url.js";
 
 const { INT8, NUMERIC } = pg.types.builtins;
@@ -21,7 +21,7 @@ const CAUSES: readonly [RegExp, string][] = [
   [/^53100/, FULL],
   [/^53300/, "The database has no connection to spare."],
   [/^53/, "The database is out of memory, or past one of its limits."],
-  [/^55P03/, "Another program has locked the database."],
+  [/^55P03/, LOCKED],
   [/^57P0[123]/, "The database is starting or shutting down."],
   [/^58/, "The database's disk is failing."],
   [/^28|SASL|authentication failed/, "The database does not accept the server's login."],

@@ -1,14 +1,13 @@
 import Sqlite from "better-sqlite3";
 import type { A2AError } from "../protocol/errors.js";
 import type { SqlValue, Transaction } from "./database.js";
-import { FULL, READ_ONLY, unavailable } from "./outage.js";
+import { FULL, LOCKED, READ_ONLY, unavailable } from "./outage.js";
 
 /** Small, since the system caches the file too, and a reader drops its cache at every commit. */
 const CACHE_KIB = 2048;
 /** In one INSERT, which opens each index once for them all. Fewer go in halves, so that a table needs few statements. */
 const MOST_ROWS = 16;
 
-export const LOCKED = "Another program has locked the database.";
 export const FAILING = "The database's disk is full or failing.";
 
 const CAUSES: readonly [RegExp, string][] = [

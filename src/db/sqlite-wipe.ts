@@ -11,7 +11,8 @@ import { promisify } from "node:util";
 import Sqlite from "better-sqlite3";
 import { nextSlice } from "../capacity/slices.js";
 import { sharedRuns } from "../repeat.js";
-import { faultOf, LOCKED } from "./sqlite-connection.js";
+import { LOCKED } from "./outage.js";
+import { faultOf } from "./sqlite-connection.js";
 import { ChangedPages, SqlitePages, ZEROS } from "./sqlite-pages.js";
 
 /** They take their turns at the thread as one owner. */

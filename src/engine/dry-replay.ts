@@ -1,17 +1,14 @@
 // The real replay, in a run that never goes live. What it would store or start is held for good, and then let go.
 
-import type { AcceptEntry } from "../protocol/log.js";
 import { missingSkill } from "./phases.js";
 import { createRun } from "./run/context.js";
 import { describe } from "./run/frame.js";
-import { type OperationRecord, Past } from "./run/past.js";
+import { type Departure, type OperationRecord, Past } from "./run/past.js";
 import { RunMemory } from "./run/run-memory.js";
 import type { Runtime } from "./runtime.js";
 import type { TaskRow } from "./store/task-row.js";
 import type { Handler } from "./types.js";
 import { blockedUndo, stepsToUndo } from "./undo.js";
-
-export type Departure = Pick<AcceptEntry, "results" | "detached">;
 
 export interface Verdict {
   past: Past;

@@ -20,7 +20,7 @@ import { SkillError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { accept, acceptCallback, type Callback, rejoin } from "./intake.js";
 import { type Accepted, reply, snapshot, streamOut, type Waiting } from "./observe.js";
-import type { ChangePlan, Resumed } from "./resume.js";
+import type { Acceptance, ChangePlan, Resumed } from "./resume.js";
 import { defineDiscarding } from "./retry/copied-log.js";
 import type { RetryRequest } from "./retry/retry.js";
 import { Frames } from "./run/frame.js";
@@ -226,11 +226,7 @@ export class Engine {
   }
 
   /** Has a task that waits for code tried now, by whichever nodes are serving. */
-  async resume(
-    id: string,
-    accepted: { plan: ChangePlan; by: string } | undefined,
-    record: Recorder | undefined,
-  ): Promise<Resumed> {
+  async resume(id: string, accepted: Acceptance | undefined, record: Recorder | undefined): Promise<Resumed> {
     const row = await this.tasks.row(undefined, id);
     const { resume } = await import("./resume.js");
     return resume(this.#runtime, row, accepted, record, () => this.#runtime.background(this.#scheduler.tryPaused()));

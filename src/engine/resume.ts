@@ -8,9 +8,9 @@ import type { AcceptEntry, DroppedOperation } from "../protocol/log.js";
 import { stateName } from "../protocol/states.js";
 import type { TaskState } from "../protocol/types.js";
 import { append, arrive } from "./changes.js";
-import { type Departure, replayDry, type Verdict } from "./dry-replay.js";
+import { replayDry, type Verdict } from "./dry-replay.js";
 import { PATIENCE_MS, UNTRIED, waitsForCode } from "./phases.js";
-import type { OperationRecord } from "./run/past.js";
+import type { Departure, OperationRecord } from "./run/past.js";
 import { leaveLines } from "./run/step-limits.js";
 import { UNDO_JOB } from "./run/steps.js";
 import type { Runtime } from "./runtime.js";
@@ -39,6 +39,12 @@ export interface ChangePlan {
   /** Both are absent if the code fits as it is. */
   changes?: Changes;
   entry?: Omit<AcceptEntry, "by" | "time">;
+}
+
+/** An operator's consent to a plan. */
+export interface Acceptance {
+  plan: ChangePlan;
+  by: string;
 }
 
 export interface Resumed {
@@ -115,7 +121,7 @@ export async function planChanges(runtime: Runtime, row: TaskRow): Promise<Chang
   };
 }
 
-function planTry(runtime: Runtime, row: TaskRow, accepted: { plan: ChangePlan; by: string } | undefined): Change {
+function planTry(runtime: Runtime, row: TaskRow, accepted: Acceptance | undefined): Change {
   requireWaitForCode(row);
   const { plan, by = "" } = accepted ?? {};
   const ended = row.phase === "ended";
@@ -144,7 +150,7 @@ export function standingOf(row: TaskRow): Omit<Resumed, "served"> {
 export async function resume(
   runtime: Runtime,
   { id, parent, owner }: TaskRow,
-  accepted: { plan: ChangePlan; by: string } | undefined,
+  accepted: Acceptance | undefined,
   record: Recorder | undefined,
   wake: () => void,
 ): Promise<Resumed> {

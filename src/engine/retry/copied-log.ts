@@ -11,7 +11,7 @@ import { outputBytesOf } from "../run/output.js";
 import { Release1Log } from "../run/release-1.js";
 import type { Runtime } from "../runtime.js";
 import { scanLog } from "../store/log-scan.js";
-import { type LogRow, logRows } from "../store/task-log.js";
+import { LOG_COLUMNS, type LogRow, logRows } from "../store/task-log.js";
 import type { TaskRow } from "../store/task-row.js";
 import type { Inheritance } from "./inheritance.js";
 
@@ -21,7 +21,6 @@ const COPIES_LOCK = "copied logs";
 const HELD_CHARACTERS = 1024 * 1024;
 /** Those of a process that died while it copied are deleted after this long. */
 const DISCARD_MS = 10 * 60_000;
-const COLUMNS = ["task", "last_seq", "talk", "entries"] as const;
 
 export function defineDiscarding({ db, jobs }: Runtime): void {
   jobs.define(DISCARD_JOB, {
@@ -56,7 +55,7 @@ export class CopiedRows {
     for (const { task } of held) this.#ahead.set(task, (this.#ahead.get(task) ?? 0) + 1);
     await this.runtime.db.transaction(async (tx) => {
       await this.#queueDiscarding(tx, new Set(held.map(({ task }) => task)), DISCARD_MS);
-      tx.insertMany("task_log", COLUMNS, held);
+      tx.insertMany("task_log", LOG_COLUMNS, held);
     }, "large");
   }
 
@@ -71,7 +70,7 @@ export class CopiedRows {
         const found = await tx.get<{ total: number }>("SELECT count(*) AS total FROM task_log WHERE task = ?", [id]);
         if (found?.total !== rows) throw new A2AError("CONFLICT", "Copying the task's log took too long. Try again.");
       }
-      tx.insertMany("task_log", COLUMNS, this.#held);
+      tx.insertMany("task_log", LOG_COLUMNS, this.#held);
     };
     return this.#ahead.size > 0 ? locking(COPIES_LOCK, store) : store;
   }

@@ -153,6 +153,9 @@ export function withLabels(names: ReadonlySet<string>, { labels }: LabelEntry): 
   return new Set([...names, ...Object.keys(labels)].filter((name) => labels[name] !== null));
 }
 
+/** Where a handler left the path of its log: after how many results, and without which operations. */
+export type Departure = Pick<AcceptEntry, "results" | "detached">;
+
 export class Past {
   start!: StartEntry;
   /** The operations outside any step, in the order in which they began. */
@@ -267,7 +270,7 @@ export class Past {
     }
   }
 
-  accept({ results, detached }: Pick<AcceptEntry, "results" | "detached">): void {
+  accept({ results, detached }: Departure): void {
     for (const record of this.results.splice(results)) record.unplaced = true;
     for (const key of detached) (this.operations.get(key) as OperationRecord).detached = true;
     this.lastBeforeChange = [...this.operations.values()].at(-1);

@@ -1,11 +1,11 @@
 import type { Timer } from "../../db/clock.js";
-import type { AcceptEntry, OperationKind } from "../../protocol/log.js";
+import type { OperationKind } from "../../protocol/log.js";
 import { type Purpose, storesNothing } from "../runs.js";
 import { describe, groupAlike, likenessOf, type Operation, type OperationSpec } from "./frame.js";
 import type { RunBase } from "./journal.js";
 import { seriesIn } from "./keys.js";
 import type { Output } from "./output.js";
-import { fingerprintOf, type OperationRecord, type Past } from "./past.js";
+import { type Departure, fingerprintOf, type OperationRecord, type Past } from "./past.js";
 import { wasUnrecorded } from "./release-1.js";
 import type { RunMemory } from "./run-memory.js";
 
@@ -81,7 +81,7 @@ export class Replay {
   }
 
   /** After a misfit, where the handler left the path: what an operator's acceptance of this code is to store. */
-  get departure(): Pick<AcceptEntry, "results" | "detached"> {
+  get departure(): Departure {
     const { handed } = this.run.operations;
     const left = (record: OperationRecord): boolean =>
       !record.dropped && !record.detached && (this.#missing.has(record) || (record.begin.after as number) > handed);

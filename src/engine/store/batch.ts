@@ -4,7 +4,7 @@ import { GroupCommit } from "../../db/group-commit.js";
 import { A2AError } from "../../protocol/errors.js";
 import { setsLabels } from "../../protocol/log.js";
 import { CountChanges } from "./task-counts.js";
-import { type LogRow, logRows } from "./task-log.js";
+import { LOG_COLUMNS, type LogRow, logRows } from "./task-log.js";
 import { type Change, detailsOf, hasPlace, PLACED, type TaskRow } from "./task-row.js";
 
 /** The topic on which nodes tell each other of changed tasks. */
@@ -232,7 +232,7 @@ class Batch implements Locked {
     this.tx.insertMany("tasks", COLUMNS, inserted);
     this.tx.updateMany("tasks", PROGRESS, progressed);
     this.tx.updateMany("tasks", CHANGING, updated);
-    this.tx.insertMany("task_log", ["task", "last_seq", "talk", "entries"], this.#log);
+    this.tx.insertMany("task_log", LOG_COLUMNS, this.#log);
     counts.store(this.tx, this.shard);
     if (this.#labeled.size > 0) {
       this.tx.write(

@@ -34,6 +34,8 @@ export interface LogRow {
   entries: string;
 }
 
+export const LOG_COLUMNS: readonly (keyof LogRow)[] = ["task", "last_seq", "talk", "entries"];
+
 type StoredRow = Pick<LogRow, "last_seq" | "entries">;
 
 /** `entries` is null in a row that was too large to bring. */
