@@ -17,7 +17,7 @@ const FRAME_HEADER_BYTES = 24;
 
 export const ZEROS: Buffer = Buffer.alloc(65_536);
 
-export interface Findings {
+interface Findings {
   /** The pages of which all unused bytes were looked at. */
   pages: number[];
   /** The stretches of the file that are unused there, and not zero. */

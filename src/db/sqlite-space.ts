@@ -51,7 +51,7 @@ export function makeRoomToOpen(path: string): void {
   if (diskOf(path).free < LEAST_BYTES) releaseReserve(path);
 }
 
-export interface Room {
+interface Room {
   /** Next to nothing more can be stored. */
   none: boolean;
   /** There is enough to call a database well that has been full. */

@@ -111,9 +111,9 @@ function loosen({ zodSchema, jsonSchema }: Parameters<Override>[0]): void {
 /** A JSON Schema to refuse by. It may let through what the schema refuses, and never the other way round. */
 export const lenientSchemaOf = (schema: unknown): Metadata | undefined => jsonSchemaOf(schema, "input", loosen);
 
-export function violationsOf(issues: readonly StandardSchemaV1.Issue[], root = "data"): FieldViolation[] {
+export function violationsOf(issues: readonly StandardSchemaV1.Issue[]): FieldViolation[] {
   return issues.slice(0, 20).map(({ path = [], message }) => ({
-    field: [root, ...path.map((step) => String(typeof step === "object" ? step.key : step))].join("."),
+    field: ["data", ...path.map((step) => String(typeof step === "object" ? step.key : step))].join("."),
     description: message,
   }));
 }

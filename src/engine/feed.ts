@@ -15,7 +15,7 @@ const COMMIT_CHARACTERS = 2 * 1024 * 1024;
 const FEW_ENTRIES = 8;
 
 /** A sender waits for the outcome of its own message. */
-export type Reader = "sender" | "observer";
+type Reader = "sender" | "observer";
 
 /** One reader's place in a task's log. It gives only what is on disk, in order and once. */
 export class Cursor {

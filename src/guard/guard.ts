@@ -33,7 +33,7 @@ export interface Interruptions {
   exit(sighting: Sighting): void;
 }
 
-export interface Sighting {
+interface Sighting {
   holder?: Holder;
   /** The stack of the code that was interrupted. */
   at?: string;

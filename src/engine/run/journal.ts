@@ -76,7 +76,7 @@ interface Insertion {
 }
 
 /** The entries after number `after`, up to number `last`. */
-export interface Gap {
+interface Gap {
   after: number;
   last: number;
 }

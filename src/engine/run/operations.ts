@@ -25,7 +25,7 @@ interface Delivery {
   stands?: Promise<boolean>;
 }
 
-export interface Finishing {
+interface Finishing {
   /** The handler gets the result only once it is on disk. */
   stored?: boolean;
   /** What the handler gets, if the entry only points to it. */

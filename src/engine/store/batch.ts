@@ -26,7 +26,7 @@ export interface Locked {
   lane(name: string): LaneLoad | undefined;
 }
 
-export interface Write {
+interface Write {
   id: string;
   /** The row of a task that is not stored yet, as it is before its first entry. */
   fresh?: TaskRow;

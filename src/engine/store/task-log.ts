@@ -126,7 +126,7 @@ export async function entriesOf({ entries }: StoredRow, room?: Room): Promise<En
   return (await inSlices(STORED_ROWS, outline.parse())) as Entry[];
 }
 
-export function pageOf(
+function pageOf(
   rows: readonly StoredRow[],
   after: number,
   limit: number,

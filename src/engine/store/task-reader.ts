@@ -94,8 +94,8 @@ export class TaskReader {
   }
 
   /** Visits the entries that `row` counts, which is a whole number of commits. */
-  async scan(row: Omit<Opening, keyof Scope>, visit: (entry: Entry) => void): Promise<void> {
-    let page = row.page ?? (await readPage(this.db, row.id, 0));
+  async scan(row: Pick<TaskRow, "id" | "seq">, visit: (entry: Entry) => void): Promise<void> {
+    let page = await readPage(this.db, row.id, 0);
     for (let seq = 0; page; page = await readPage(this.db, row.id, seq, page.nextRows)) {
       for (const entry of page.entries) if (seq++ < row.seq) visit(entry);
       if (seq >= row.seq) return;
