@@ -18,7 +18,7 @@ export function defaultMemoryBytes(): number {
 /** Gives the memory back. Calling it again does nothing. */
 export type Release = () => void;
 
-interface Patience {
+interface WaitLimits {
   /** After this long it is refused with a 503. Without it, it waits for as long as it takes. */
   waitMs?: number;
   signal?: AbortSignal;
@@ -80,7 +80,7 @@ export class MemoryBudget {
     return release;
   }
 
-  async take(taker: string, bytes: number, { waitMs, signal }: Patience = {}): Promise<Release> {
+  async take(taker: string, bytes: number, { waitMs, signal }: WaitLimits = {}): Promise<Release> {
     signal?.throwIfAborted();
     const owner = sponsorOf(taker);
     return (

@@ -45,6 +45,8 @@ export class FormatFence {
     if (!newer) return;
     this.#refusal ??= unavailable("A newer Errand has upgraded the database, so this server is stopping.");
     const formats = `format ${newer.version}; this one writes ${FORMAT}`;
-    this.#tell(`A newer Errand has upgraded the database (${formats}). This server stops. Upgrade it, and start it again.`);
+    this.#tell(
+      `A newer Errand has upgraded the database (${formats}). This server stops. Upgrade it, and start it again.`,
+    );
   }
 }

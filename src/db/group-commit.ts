@@ -7,7 +7,7 @@ const MAX_WRITES = 1000;
 const MAX_TURNS = 4;
 /** A write of this many characters holds the thread for longer than a slice should. */
 const LARGE_CHARACTERS = 2 * 1024 * 1024;
-/** They take their turns at the thread as one owner. */
+/** Large writes are committed in the slices of this one owner. */
 const LARGE_WRITES = "large writes";
 
 /**

@@ -72,9 +72,7 @@ async function storedVersion(tx: Sql, { columns }: SqlSyntax): Promise<number> {
   const version =
     (await tx.get<{ version: number | null }>("SELECT max(version) AS version FROM migrations"))?.version ?? 0;
   if (version <= FORMAT) return version;
-  throw new Error(
-    `a newer Errand wrote it (format ${version}; this one reads up to ${FORMAT}). Upgrade Errand.`,
-  );
+  throw new Error(`a newer Errand wrote it (format ${version}; this one reads up to ${FORMAT}). Upgrade Errand.`);
 }
 
 function explainFailedMigration(error: NodeJS.ErrnoException): never {

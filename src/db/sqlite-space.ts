@@ -51,7 +51,7 @@ export function makeRoomToOpen(path: string): void {
   if (diskOf(path).free < LEAST_BYTES) releaseReserve(path);
 }
 
-interface Room {
+interface DiskRoom {
   /** Next to nothing more can be stored. */
   none: boolean;
   /** There is enough to call a database well that has been full. */
@@ -74,7 +74,7 @@ export class SqliteSpace {
   }
 
   /** Looks at the disk, and sets the reserve and the database's limits by it. Call it between transactions. */
-  tend(): Room {
+  tend(): DiskRoom {
     const page = this.#read("page_size");
     const used = this.#read("page_count") * page;
     const largest = fileSizeLimit();

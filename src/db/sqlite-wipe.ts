@@ -15,7 +15,7 @@ import { LOCKED } from "./outage.js";
 import { faultOf } from "./sqlite-connection.js";
 import { ChangedPages, SqlitePages, ZEROS } from "./sqlite-pages.js";
 
-/** They take their turns at the thread as one owner. */
+/** Pages are looked through in the slices of this one owner. */
 const WIPES = "wipes";
 const SLICE_MS = 4;
 const PAGES_UNDER_ONE_LOCK = 512;

@@ -22,7 +22,7 @@ const LOOK_MS = 250;
 const SETTLE_MS = 2000;
 const BUSY_MS = 5000;
 const BUSY_PAUSE_MS = 5;
-/** They take their turns at the thread as one owner. */
+/** Checkpoints are made in the slices of this one owner. */
 const CHECKPOINTS = "checkpoints";
 
 const SYNTAX: SqlSyntax = {

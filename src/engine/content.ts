@@ -63,8 +63,8 @@ export function lossIn(value: unknown): string | undefined {
   JSON.stringify(value, (_, item: unknown) => {
     if (typeof item === "number" && !Number.isFinite(item)) loss ??= String(item);
     const tag = typeof item === "object" && item ? Object.prototype.toString.call(item).slice(8, -1) : "Object";
-    const empty = tag !== "Object" && tag !== "Array" && (item as { size?: number }).size !== 0;
-    if (empty && Object.keys(item as object).length === 0 && !BOXES.includes(tag)) loss ??= tag;
+    const mayHoldContent = tag !== "Object" && tag !== "Array" && (item as { size?: number }).size !== 0;
+    if (mayHoldContent && Object.keys(item as object).length === 0 && !BOXES.includes(tag)) loss ??= tag;
     return item;
   });
   return loss;

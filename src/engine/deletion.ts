@@ -63,7 +63,7 @@ function* batchesOf(ids: readonly string[]): Generator<string[]> {
   for (let from = 0; from < ids.length; from += TASKS_AT_ONCE) yield ids.slice(from, from + TASKS_AT_ONCE);
 }
 
-/** One at least. */
+/** The first items that together fit the room, and one at least. */
 function firstFitting<Item>(items: readonly Item[], room: number, sizeOf: (item: Item) => number): Item[] {
   let sum = 0;
   return items.filter((item, index) => {
@@ -100,7 +100,7 @@ export class Deletion {
     options.jobs.define(LOG_JOB, { atOnce: 1, run: ({ id }, signal) => this.#deleteLog(id, signal) });
   }
 
-  /** An internal agent, `ID/tools`, has that of the agent which it serves. */
+  /** An internal agent, `ID/tools`, has the retention of the agent which it serves. */
   retentionOf(agent: string): number {
     return this.options.retentions?.get(agent.replace(/\/.*/, "")) ?? this.options.retention;
   }
@@ -167,7 +167,7 @@ export class Deletion {
     }
   }
 
-  /** Each comes after its parent. */
+  /** The task and its descendants, each after its parent. */
   async #familyOf(id: string): Promise<string[]> {
     const { db } = this;
     if (!(await db.get("SELECT 1 FROM tasks WHERE id = ?", [id]))) throw taskNotFound(id);
@@ -194,7 +194,7 @@ export class Deletion {
     return { free: rows.filter(({ id }) => !holds.has(id)), holds: rows.flatMap(({ id }) => holds.get(id) ?? []) };
   }
 
-  /** In as many transactions as it takes. */
+  /** Deletes the tasks in as many transactions as it takes. */
   async #commit({ ids, ...request }: Request): Promise<Outcome> {
     const all: Outcome = { deleted: [], holds: [] };
     for (let left = ids, most = TASKS_AT_ONCE; left.length > 0; ) {

@@ -36,15 +36,15 @@ function effectsOf({ idempotency, message, joins }: Submission, seq: number): Ef
 
 const hooksOf = ({ joins }: Pick<Submission, "joins">): string[] => joins.map((join) => join.hook);
 
-function joinedDetails(submission: Opening): TaskDetails {
+function joinedDetails(submission: NewTask): TaskDetails {
   return { hooks: hooksOf(submission), hasLabels: submission.joins.some((join) => join.labels) || undefined };
 }
 
-type Opening = Pick<Submission, "agent" | "owner" | "skill" | "parent" | "joins"> & {
+type NewTask = Pick<Submission, "agent" | "owner" | "skill" | "parent" | "joins"> & {
   message: { taskId: string; contextId: string };
 };
 
-export function newRow({ node, db }: Runtime, submission: Opening): TaskRow {
+export function newRow({ node, db }: Runtime, submission: NewTask): TaskRow {
   const { agent, owner, skill, message } = submission;
   const now = Date.now();
   return {

@@ -1,5 +1,5 @@
-// An operator's hand on a task that waits for code. It only marks the row, and the nodes try the task as they would after
-// a deploy. So it works the same from a route and from a command beside the server.
+// How an operator resumes a task that waits for code. It only marks the row, and the nodes try the task as they would
+// after a deploy. So it works the same from a route and from a command beside the server.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Effect, type Recorder, recording } from "../db/database.js";

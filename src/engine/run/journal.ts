@@ -81,7 +81,7 @@ interface Gap {
   last: number;
 }
 
-interface Attempt {
+interface PlannedCommit {
   change: Change;
   /** When the row was looked at, under its lock. */
   time: number;
@@ -110,7 +110,7 @@ export class Journal {
   /** What the row gets once the run lets go of the task. */
   #closing: ((row: TaskRow) => Change) | undefined;
   /** The latest plan. After an outage it may be on disk, or not. */
-  #tried: Attempt | undefined;
+  #tried: PlannedCommit | undefined;
   #refusing: Pending | undefined;
   #stale = false;
   #writing: Promise<void> | undefined;
@@ -346,7 +346,7 @@ export class Journal {
   }
 
   #settle(): void {
-    const { change, time, last } = this.#tried as Attempt;
+    const { change, time, last } = this.#tried as PlannedCommit;
     this.#tried = undefined;
     if (change.before.seq > this.row.seq) this.gaps.push({ after: this.row.seq, last: change.before.seq });
     this.row = change.row;

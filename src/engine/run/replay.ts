@@ -123,7 +123,10 @@ export class Replay {
     if (!record) {
       this.#found.unknown ??= spec;
       // A probe is no reason to change a question that someone may be about to answer.
-      if (spec.kind === "question" && this.run.purpose !== "probe" && ++this.#newQuestions) this.#wake?.();
+      if (spec.kind === "question" && this.run.purpose !== "probe") {
+        this.#newQuestions += 1;
+        this.#wake?.();
+      }
       return;
     }
     if ((record.begin.after as number) > this.run.operations.handed) {

@@ -211,6 +211,7 @@ export class Run implements Author, RunBase, LoadedRun {
     return this.replay.play(patience);
   }
 
+  /** Goes live at the end of the log, and does what the replay has held back. */
   #catchUp(past: Past): void {
     const held = this.#held ?? [];
     this.#held = undefined;
@@ -334,6 +335,12 @@ export class Run implements Author, RunBase, LoadedRun {
     return result;
   }
 
+  /** The same, for work that runs to its end even if the handler does not await it. */
+  enterToFinish<T>(what: string, call: (frame: Frame) => Promise<T>): Promise<T> {
+    this.#unawaited ??= new Unawaited();
+    return this.#unawaited.watch(what, this.enter(call));
+  }
+
   /** Hears of a call on `ctx` that has no result. Gives what a handler waits for if it awaits the call all the same. */
   remarks(): Promise<void> | undefined {
     this.#remarks ??= new Pace();
@@ -357,12 +364,7 @@ export class Run implements Author, RunBase, LoadedRun {
     }
   }
 
-  /** The same, for work that runs to its end even if the handler does not await it. */
-  enterToFinish<T>(what: string, call: (frame: Frame) => Promise<T>): Promise<T> {
-    this.#unawaited ??= new Unawaited();
-    return this.#unawaited.watch(what, this.enter(call));
-  }
-
+  /** Rejects a call on `ctx` that is not admitted. In a silent run, it never settles. */
   async refuse<T>(frame: Frame): Promise<T> {
     if (frame.ended && !frame.warned && !this.over) {
       frame.warned = true;

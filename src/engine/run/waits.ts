@@ -5,6 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Timer } from "../../db/clock.js";
 import { type Approvers, approversIn } from "../../protocol/approvers.js";
 import { type Arrival, isArrival, type StatusEntry } from "../../protocol/log.js";
+import type { Metadata } from "../../protocol/types.js";
 import { statusEntry } from "../changes.js";
 import { SkillError } from "../errors.js";
 import type { OpenWait, TaskDetails } from "../store/task-row.js";
@@ -45,7 +46,7 @@ export interface Wait {
   /** Lower for an older question. One that is asked again keeps its place. */
   rank?: number;
   /** The JSON Schema of its callback. */
-  schema?: NonNullable<TaskDetails["callbacks"]>[number][1];
+  schema?: Metadata;
 }
 
 interface Event {

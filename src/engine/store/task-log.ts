@@ -15,7 +15,7 @@ const LARGE_ROW_BYTES = 256 * 1024;
 const STATEMENT_BYTES = 2 * 1024 * 1024;
 /** A row is in memory as the driver's bytes, as a string and as its values. */
 const ROW_COPIES = 4;
-/** They take their turns at the thread as one owner. */
+/** Large rows are read and parsed in the slices of this one owner. */
 const STORED_ROWS = "stored rows";
 
 /** The values of a row's `talk`, by which readers leave out rows. `stepOutput` is only chunks that steps have appended. */

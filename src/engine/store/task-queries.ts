@@ -43,7 +43,7 @@ export async function findOpenChildren(sql: Sql, parent: string): Promise<string
   return rows.map((row) => row.id);
 }
 
-interface TaskFilter extends Scope {
+interface ListFilter extends Scope {
   context?: string;
   state?: TaskState;
   /** The earliest time of the latest status. */
@@ -59,7 +59,7 @@ interface Range {
 }
 
 /** The stretches of an index that hold the matching tasks, each in the list's own order. */
-function ranges({ agent, owner, skill, notSkills = [], context, state, since = 0 }: TaskFilter): Range[] {
+function ranges({ agent, owner, skill, notSkills = [], context, state, since = 0 }: ListFilter): Range[] {
   const ofSkills = skill === undefined ? " AND skill <> ?".repeat(notSkills.length) : " AND skill = ?";
   const where = `agent = ? AND owner = ? AND updated >= ?${ofSkills}`;
   const values = [agent, owner, since, ...(skill === undefined ? notSkills : [skill])];
@@ -87,7 +87,7 @@ export async function findAskingTasks(sql: Sql, scope: Scope, context: string): 
 
 export function listTasks(
   sql: Sql,
-  filter: TaskFilter,
+  filter: ListFilter,
   after: Position | undefined,
   limit: number,
 ): Promise<TaskRow[]> {
@@ -103,7 +103,7 @@ export function listTasks(
   return sql.all(`${pages.join(" UNION ALL ")} ${order}`, [...values, limit]);
 }
 
-export async function countTasks(sql: Sql, filter: TaskFilter): Promise<number> {
+export async function countTasks(sql: Sql, filter: ListFilter): Promise<number> {
   if ((filter.context ?? filter.since ?? filter.skill ?? filter.notSkills) === undefined) {
     const counts = await countByState(sql, filter);
     return counts.reduce((sum, { state, total }) => (state === (filter.state ?? state) ? sum + total : sum), 0);

@@ -43,12 +43,13 @@ export interface TaskRow extends Scope {
   lane: string | null;
   /** 1 while it keeps its place among its lane's `max` even when it does not run. */
   keeps: number;
-  /** The ids of the code that does not fit its history, a space between them. */
+  /** The ids of the code that does not fit its history, a space between them. Empty if it only lacks its skill. */
   unfit: string | null;
   /** 1 while it has steps that a failure would undo, and after a failure until they are undone. */
   undos: number;
   /** 1 if a replay reads earlier tasks of its context, which therefore cannot be deleted. */
   rereads: number;
+  /** Who ended it. Release 1 did not store that. */
   ender: Ender | null;
   /** `TaskDetails` as JSON. */
   details: string | null;
