@@ -247,12 +247,12 @@ export class Engine {
   }
 
   /** Lets a hook join a stored task. `effect` commits with that, between two of the task's commits. */
-  async join(id: string, hook: string, effect: Effect): Promise<void> {
+  async join({ id, parent }: TaskRow, hook: string, effect: Effect): Promise<void> {
     const plan = (row: TaskRow | undefined): Change => {
       if (!row) throw taskNotFound(id);
       return { ...append(row, [], { details: { hooks: withHooks(row, [hook]) } }), effects: [effect] };
     };
-    await this.#runtime.commits.write({ id, plan });
+    await this.#runtime.commits.write({ id, parent, plan });
   }
 
   #effectsOf(change: Change): Effect[] {

@@ -24,6 +24,7 @@ interface InLine extends Place {
   most: number;
   called: number;
   phase: Phase | null;
+  parent: string | null;
 }
 
 const HOLDING = "SELECT count(*) AS total FROM limited_steps WHERE node IS NOT NULL AND name = ?";
@@ -61,14 +62,14 @@ async function write(runtime: Runtime, { id, parent }: TaskRow, effect: Effect, 
 async function callNext(runtime: Runtime, name: string): Promise<void> {
   const { db, commits } = runtime;
   for (let more = true; more; ) {
-    const select = `SELECT line.*, (SELECT phase FROM tasks WHERE id = line.task) AS phase FROM limited_steps AS line
-      WHERE node IS NULL AND name = ? ORDER BY id LIMIT ?`;
+    const select = `SELECT line.*, phase, parent FROM limited_steps AS line LEFT JOIN tasks ON tasks.id = line.task
+      WHERE line.node IS NULL AND name = ? ORDER BY line.id LIMIT ?`;
     const [first] = await db.all<InLine>(select, [name, 1]);
     const room = first ? first.most - ((await db.get<{ total: number }>(HOLDING, [name]))?.total ?? 0) : 0;
     if (room <= 0) return;
     const next = await db.all<InLine>(select, [name, Math.min(room, CALLED_AT_ONCE)]);
     const left = ({ phase }: { phase: Phase | null }): boolean => phase === "ended" || phase === "paused" || !phase;
-    const call = ({ task, step }: InLine): Promise<unknown> => {
+    const call = ({ task, step, parent }: InLine): Promise<unknown> => {
       const where = "WHERE task = ? AND step = ? AND node IS NULL";
       const plan = (row: TaskRow | undefined): Change | undefined => {
         if (!row) return undefined;
@@ -84,7 +85,7 @@ async function callNext(runtime: Runtime, name: string): Promise<void> {
           effects: [locking(LIMITS_LOCK, effect)],
         };
       };
-      return commits.write({ id: task, plan });
+      return commits.write({ id: task, parent, plan });
     };
     const calls = await Promise.allSettled(next.filter((place) => left(place) || !place.called).map(call));
     more = next.some(left) && calls.some((call) => call.status === "fulfilled" && call.value);

@@ -193,7 +193,7 @@ class Batch implements Locked {
   }
 
   async #tellParent(change: Change, id: string): Promise<Change | undefined> {
-    // Some writes do not name the parent, such as that of a task which another parent has just answered.
+    // A task that another parent has just answered is the only one whose write did not name it.
     if (!this.task(id)) await this.#lockTasks([id]);
     const parent = this.task(id);
     const told = parent && this.sequels.toParent(change, parent);

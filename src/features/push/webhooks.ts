@@ -56,7 +56,7 @@ export class Webhooks implements PushConfigs {
     const task = await this.tasks.row(scope, config.taskId);
     // v0.3 clients expect a config without an id to be the task's one config.
     const named = { ...config, taskId: task.id, id: config.id || (version === "0.3" ? task.id : newId()) };
-    await engine.join(task.id, PUSH_HOOK, await this.prepare(named, version));
+    await engine.join(task, PUSH_HOOK, await this.prepare(named, version));
     return shown(named.taskId, named.id, named);
   }
 
