@@ -35,6 +35,7 @@ export function watchFolders(dirs: readonly string[], reload: () => Promise<void
   let watchers: FSWatcher[] = [];
   let timer: NodeJS.Timeout | undefined;
   let reloading = Promise.resolve();
+  let stopped = false;
 
   // Folder by folder: on Linux, `recursive` loses track of a file that an editor has saved by renaming.
   function watchAgain(): void {
@@ -57,7 +58,7 @@ export function watchFolders(dirs: readonly string[], reload: () => Promise<void
   }
 
   function changed(_: string, name: string | null): void {
-    if (name && !MAY_BE_CODE.test(name)) return;
+    if (stopped || (name && !MAY_BE_CODE.test(name))) return;
     clearTimeout(timer);
     timer = setTimeout(() => {
       reloading = reloading.then(settled);
@@ -66,9 +67,9 @@ export function watchFolders(dirs: readonly string[], reload: () => Promise<void
 
   watchAgain();
   return async () => {
+    stopped = true;
     clearTimeout(timer);
     await reloading;
     for (const watcher of watchers) watcher.close();
-    clearTimeout(timer);
   };
 }
