@@ -9,7 +9,9 @@ test("a statement that was planned for a small table takes the index once the ta
   const db = await openDatabase(await postgres.createDatabase(), { serving: false });
   onTestFinished(() => db.close());
   const add = (from: number, to: number) =>
-    db.transaction((tx) => tx.script(`INSERT INTO growing SELECT n, repeat('x', 200) FROM generate_series(${from}, ${to}) AS n`));
+    db.transaction((tx) =>
+      tx.script(`INSERT INTO growing SELECT n, repeat('x', 200) FROM generate_series(${from}, ${to}) AS n`),
+    );
   const scans = "SELECT seq_scan AS total FROM pg_stat_xact_user_tables WHERE relname = 'growing'";
   const readsAll = () =>
     db.transaction(async (tx) => {
