@@ -34,6 +34,11 @@ function unknownKey(key: string, known: readonly string[]): string {
   return `Unknown key. The nearest is "${name}", of: ${known.join(", ")}`;
 }
 
+/** A record refuses keys too, if its own come from a list. */
+function keysOf(schema: z.ZodObject | z.ZodRecord): string[] {
+  return "shape" in schema ? Object.keys(schema.shape) : [...(schema.keyType._zod.values ?? [])].map(String);
+}
+
 const UNITS: Record<string, string> = { string: "character", array: "item" };
 
 function outOfBounds(issue: z.core.$ZodRawIssue<z.core.$ZodIssueTooSmall | z.core.$ZodIssueTooBig>): string {
@@ -48,7 +53,7 @@ function outOfBounds(issue: z.core.$ZodRawIssue<z.core.$ZodIssueTooSmall | z.cor
 /** In place of zod's wording. It never repeats a value, which may be a credential. */
 export const wording: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === "unrecognized_keys") {
-    const known = Object.keys((issue.inst as z.ZodObject).shape);
+    const known = keysOf(issue.inst as z.ZodObject | z.ZodRecord);
     return issue.keys
       .slice(0, MAX_UNKNOWN_KEYS)
       .map((key) => unknownKey(key, known))
