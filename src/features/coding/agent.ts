@@ -1,6 +1,7 @@
 import type { Agent } from "../../agents/agent.js";
-import type { Skill, SkillContext, SkillResult } from "../../agents/skill.js";
+import { type Skill, type SkillContext, SkillError, type SkillResult } from "../../agents/skill.js";
 import { COORDINATION, DEVELOPMENT, SESSION, SKILL_ALIASES, VERIFICATION } from "../../protocol/routa.js";
+import type { Metadata } from "../../protocol/types.js";
 import { type Assignment, openAssignment } from "./assignment.js";
 import type { CodingConfig } from "./config.js";
 import { type Choices, dataSchemas, PATCH_TYPES } from "./request.js";
@@ -13,12 +14,18 @@ const FILE_MODES = ["text/markdown", "image/png", "*/*"];
 type CodingSkill = Skill<Choices | undefined>;
 type Definition = Omit<CodingSkill, "run"> & { run(assignment: Assignment): Promise<SkillResult> };
 
-async function withUsage(result: SkillResult, ctx: SkillContext): Promise<SkillResult> {
-  // Finished work must not fail for want of a figure.
-  const usage = await ctx.usage().catch(() => undefined);
-  return usage?.requests && typeof result === "object"
-    ? { ...result, metadata: { ...result.metadata, usage } }
-    : result;
+/** Adds what the task has spent to its metadata, also if it fails. */
+async function withUsage(work: Promise<SkillResult>, ctx: SkillContext): Promise<SkillResult> {
+  async function added(metadata: Metadata | undefined): Promise<{ metadata?: Metadata }> {
+    // Finished work must not fail for want of a figure.
+    const usage = await ctx.usage().catch(() => undefined);
+    return usage?.requests ? { metadata: { ...metadata, usage } } : {};
+  }
+  const result = await work.catch(async (error: unknown) => {
+    // The same error, by which a retry knows the step that failed.
+    throw error instanceof SkillError ? Object.assign(error, await added(error.metadata)) : error;
+  });
+  return typeof result === "object" ? { ...result, ...(await added(result.metadata)) } : result;
 }
 
 /** The skills are imported at their first call, and the ACP SDK with them. */
@@ -30,7 +37,7 @@ export function buildCodingAgent(id: string, config: CodingConfig, resources: ()
     inputModes: [...MODES, ...FILE_MODES],
     outputModes: [...MODES, "text/x-diff"],
     ...about,
-    run: async (task, ctx) => withUsage(await run(await openAssignment(await resources(), task, ctx)), ctx),
+    run: async (task, ctx) => withUsage(run(await openAssignment(await resources(), task, ctx)), ctx),
   });
   const skills: Record<string, CodingSkill> = {
     [COORDINATION]: skill({

@@ -3,6 +3,7 @@
 import { type SkillContext, SkillError } from "../../agents/skill.js";
 import type { AgentRole } from "../../protocol/routa.js";
 import { ForgeUnavailable } from "./forge/api.js";
+import type { Remote } from "./forge/remote.js";
 import type { Provider } from "./providers.js";
 import { type CodingTask, refuse } from "./request.js";
 import type { Resources, Workspace } from "./resources.js";
@@ -54,7 +55,7 @@ export const REVIEWED_STEP = "reviewed";
 
 /** Enough to see past tasks that were refused or canceled before their first step. */
 const TURNS_READ = 10;
-const SUBJECT_CHARACTERS = 72;
+const HEADLINE_CHARACTERS = 72;
 
 async function lastSession(ctx: SkillContext): Promise<Session | undefined> {
   for (const { steps } of (await ctx.history({ limit: TURNS_READ })).toReversed()) {
@@ -120,6 +121,12 @@ export async function contextStart({ earlier, workspace }: Assignment): Promise<
   return commit ? { ...earlier, commit } : undefined;
 }
 
+/** Only for a workspace from a URL. */
+export const remoteOf = ({ workspace }: Assignment): Remote => workspace.remote as Remote;
+
+/** For work that no branch of the context can take. */
+export const ownBranch = ({ task }: Assignment): string => `errand/${task.id}`;
+
 /** Leaves news of the branch for the context's next task. */
 export function recordBranch({ ctx }: Assignment, branch: ContextBranch): Promise<ContextBranch> {
   return ctx.step(BRANCH_STEP, () => branch, { id: JSON.stringify(branch) });
@@ -147,11 +154,12 @@ export async function makeCommit(
   return commit;
 }
 
-export function titleOf(request: string): string {
+/** For a commit's subject or a pull request's title. */
+export function headlineOf(request: string): string {
   const line = request.split("\n", 1)[0]?.trim() ?? "";
-  return line.length > SUBJECT_CHARACTERS ? `${line.slice(0, SUBJECT_CHARACTERS - 3)}...` : line;
+  return line.length > HEADLINE_CHARACTERS ? `${line.slice(0, HEADLINE_CHARACTERS - 3)}...` : line;
 }
 
 export function commitMessage({ task }: Assignment, request: string, summary: string): string {
-  return `${titleOf(request)}\n\n${summary}\n\nErrand-Task: ${task.id}`;
+  return `${headlineOf(request)}\n\n${summary}\n\nErrand-Task: ${task.id}`;
 }

@@ -57,38 +57,55 @@ export async function newFolderIn(dir: string, parent: string): Promise<string> 
   return mkdtemp(`${path}/`);
 }
 
-/** The text, and after it the files. Each is saved in the worktree, where it is not committed. */
+/** Saves a file in the worktree, where it is not committed. Gives a note on it, and its bytes if it is no larger than `upTo`. */
+async function save(
+  ctx: SkillContext,
+  part: Part,
+  dir: string,
+  upTo: number,
+): Promise<{ note: string; bytes?: Buffer }> {
+  const name = nameOf(part);
+  const size = part.text === undefined ? await ctx.fileSize(part) : Buffer.byteLength(part.text);
+  if (size === undefined)
+    return { note: `### ${name}\nOnly a link was given, which has not been fetched: ${part.url}` };
+  // Written and read beside the worktree. Inside it, a running agent could swap the file for a link.
+  const draft = join(await mkdtemp(join(dirname(dir), "attachment-")), name);
+  const source = part.text === undefined ? ctx.file(part) : Readable.from([part.text]);
+  await pipeline(source, createWriteStream(draft));
+  const bytes = size <= upTo ? await readFile(draft) : undefined;
+  const path = join(await newFolderIn(dir, ATTACHMENTS), name);
+  await rename(dirname(draft), dirname(path));
+  return { note: `### ${name}\nIt has ${size} bytes, and is saved as ${path}`, bytes };
+}
+
+export interface Attachments {
+  files: Part[];
+  /** Of the context's earlier tasks. They are only named, so that none is taken for the file that the request means. */
+  earlier: Part[];
+}
+
+/** The text, and after it the files. */
 export async function promptWith(
   ctx: SkillContext,
   text: string,
-  files: Part[],
+  { files, earlier }: Attachments,
   { dir, takesImages }: { dir: string; takesImages: boolean },
 ): Promise<ContentBlock[]> {
-  if (files.length === 0) return [{ type: "text", text }];
-  const notes = [text, "## Attached files"];
+  const notes = [text];
   const images: ContentBlock[] = [];
   const room = { text: TEXT_BYTES, images: takesImages ? IMAGE_BYTES : 0 };
+  if (files.length > 0) notes.push("## Attached files");
   for (const part of files) {
-    const size = part.text === undefined ? await ctx.fileSize(part) : Buffer.byteLength(part.text);
-    if (size === undefined) {
-      notes.push(`### ${nameOf(part)}\nOnly a link was given, which has not been fetched: ${part.url}`);
-      continue;
-    }
-    // Written and read beside the worktree. Inside it, a running agent could swap the file for a link.
-    const draft = join(await mkdtemp(join(dirname(dir), "attachment-")), nameOf(part));
-    const source = part.text === undefined ? ctx.file(part) : Readable.from([part.text]);
-    await pipeline(source, createWriteStream(draft));
-    const bytes = size <= ONE_IMAGE_BYTES ? await readFile(draft) : Buffer.alloc(0);
-    const path = join(await newFolderIn(dir, ATTACHMENTS), nameOf(part));
-    await rename(dirname(draft), dirname(path));
-    const heading = `### ${nameOf(part)}\nIt has ${size} bytes, and is saved as ${path}`;
-    const mimeType = size <= room.images ? imageTypeOf(bytes) : undefined;
-    const content = !mimeType && size <= room.text ? textIn(bytes) : undefined;
+    const { note, bytes = Buffer.alloc(0) } = await save(ctx, part, dir, ONE_IMAGE_BYTES);
+    const mimeType = bytes.length <= room.images ? imageTypeOf(bytes) : undefined;
+    const content = !mimeType && bytes.length <= room.text ? textIn(bytes) : undefined;
     if (mimeType) {
-      room.images -= size;
+      room.images -= bytes.length;
       images.push({ type: "image", mimeType, data: bytes.toString("base64") });
-    } else if (content) room.text -= size;
-    notes.push(content ? `${heading}\n<file>\n${content}\n</file>` : heading);
+    } else if (content) room.text -= bytes.length;
+    notes.push(content ? `${note}\n<file>\n${content}\n</file>` : note);
   }
+  if (earlier.length > 0) notes.push("## Files from earlier in this conversation");
+  for (const part of earlier) notes.push((await save(ctx, part, dir, 0)).note);
   return [{ type: "text", text: notes.join("\n\n") }, ...images];
 }

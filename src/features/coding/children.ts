@@ -10,7 +10,7 @@ import type { Message, Metadata, Part, TaskStatus } from "../../protocol/types.j
 import type { Assignment } from "./assignment.js";
 import { consentIn } from "./permissions.js";
 import { attachmentsOf, type Choices } from "./request.js";
-import { Slots } from "./resources.js";
+import { Slots } from "./slots.js";
 
 const MESSAGE_CHARACTERS = 8000;
 const REFUSAL = /^The call to "[^"]*" was refused: /;

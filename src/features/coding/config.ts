@@ -2,7 +2,7 @@ import { z } from "zod";
 import { agentFields, consentFrom, retentionField } from "../../agents/agent-config.js";
 import { duration } from "../../protocol/duration.js";
 import { AgentRole } from "../../protocol/routa.js";
-import { checkSource, remoteFields } from "./forge/settings.js";
+import { checkSource, httpUrl, remoteFields } from "./forge/settings.js";
 
 export const TOOL_KINDS = [
   "read",
@@ -52,7 +52,7 @@ const provider = z
 
 const mcpServer = z
   .strictObject({
-    url: z.url({ protocol: /^https?$/, error: "Expected an http or https URL" }).optional(),
+    url: httpUrl.optional(),
     headers: z.record(z.string(), z.union([z.string(), z.number()]).transform(String)).optional(),
     command: argv.optional(),
     env: env.unwrap().optional(),

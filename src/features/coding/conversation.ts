@@ -23,12 +23,12 @@ import { type Meter, SkillError } from "../../agents/skill.js";
 import { AgentRole } from "../../protocol/routa.js";
 import type { Part } from "../../protocol/types.js";
 import { type Assignment, providerFor } from "./assignment.js";
-import { promptWith } from "./attachments.js";
+import { type Attachments, promptWith } from "./attachments.js";
 import { type Launched, launch } from "./launch.js";
 import { askPermission, decide, decisionOn, kindOf, titleOf } from "./permissions.js";
 import type { Provider } from "./providers.js";
 import { attachmentsOf } from "./request.js";
-import { Slots } from "./resources.js";
+import { Slots } from "./slots.js";
 import { type SessionSpending, TurnSpending } from "./spending.js";
 import { clipped, Transcript } from "./transcript.js";
 import type { Worktree } from "./worktree.js";
@@ -61,6 +61,12 @@ function meterFor({ ctx, task }: Assignment, { name, inputPrice, outputPrice }: 
   return ctx.meter({ provider: `${task.agent}:${name}`, inputPrice, outputPrice });
 }
 
+/** What a process leaves at a question, in case another has to take its place. */
+export interface Handover extends Pick<Conversation, "denied" | "unasked"> {
+  /** What it has said and done since its last question. */
+  story: string;
+}
+
 /** An ACP session with one agent's process. */
 export class Conversation {
   /** The titles of the tool calls that were not allowed, and of those that were made without the request that was due. */
@@ -77,7 +83,7 @@ export class Conversation {
   #asking = false;
   #stderr = "";
   #session: { id: string; takesImages: boolean } | undefined;
-  #attachments: Part[];
+  readonly #attachments: Attachments;
   /** Why the agent was stopped from this side. */
   #stopped: { error: unknown } | undefined;
 
@@ -90,7 +96,7 @@ export class Conversation {
     const { command } = launched;
     const { stdin, stdout, stderr } = command.process;
     const { idleTimeout } = assignment.resources.config;
-    this.#attachments = attachmentsOf(assignment.task);
+    this.#attachments = { files: attachmentsOf(assignment.task), earlier: [] };
     this.#spent = { model: provider.model, cost: 0, context: 0 };
     this.#transcript = new Transcript(assignment.ctx, (call) => this.#noteUnasked(call));
     stderr.setEncoding("utf8").on("data", (text: string) => {
@@ -127,16 +133,27 @@ export class Conversation {
     return !this.#connection.signal.aborted;
   }
 
-  /** What it has said and done since the last call. */
-  takeStory(): string {
-    const { story } = this.#transcript;
+  handOver(): Handover {
+    const story = this.#transcript.story.trim().toWellFormed();
     this.#transcript.story = "";
-    return story.trim().toWellFormed();
+    return { story, denied: this.denied, unasked: this.unasked };
   }
 
   /** These go with the next prompt, as the request's own go with the first. */
   attach(files: Part[]): void {
-    this.#attachments.push(...files);
+    this.#attachments.files.push(...files);
+  }
+
+  /** The files of the context's earlier tasks, which the next prompt only names. */
+  attachEarlier(files: Part[]): void {
+    this.#attachments.earlier.push(...files);
+  }
+
+  /** Goes on from where another process was when it asked its question. */
+  takeOver({ story, denied, unasked }: Handover): void {
+    if (story) this.#transcript.beginParagraph();
+    this.denied.push(...denied);
+    this.unasked.push(...unasked);
   }
 
   /** Sends a prompt and gives the agent's last message, or throws its `Question`. `end_turn` only means that it has stopped. */
@@ -176,7 +193,9 @@ export class Conversation {
     try {
       this.#session ??= await this.#openSession().finally(this.launched.restoreSettings);
       const { id: sessionId, takesImages } = this.#session;
-      const prompt = await promptWith(ctx, text, this.#attachments.splice(0), { dir: this.dir, takesImages });
+      const { files, earlier } = this.#attachments;
+      const unsent = { files: files.splice(0), earlier: earlier.splice(0) };
+      const prompt = await promptWith(ctx, text, unsent, { dir: this.dir, takesImages });
       const meter = await meterFor(this.assignment, this.provider);
       const spending = new TurnSpending(this.provider, meter, this.#spent);
       this.#turn = { scope, spending };

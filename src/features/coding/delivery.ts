@@ -9,6 +9,7 @@ import {
   contextStart,
   findCommit,
   obtain,
+  ownBranch,
   type Start,
 } from "./assignment.js";
 import type { Account } from "./forge/description.js";
@@ -28,9 +29,9 @@ export function findStart(assignment: Assignment): Promise<Start> {
 
 /** Puts the commit on the context's branch, or on a new one if that is checked out or has moved meanwhile. */
 export function saveBranch(assignment: Assignment, start: Start, commit: string): Promise<ContextBranch> {
-  const { ctx, task, workspace } = assignment;
+  const { ctx, workspace } = assignment;
   const { repository } = workspace;
-  const fresh = `errand/${task.id}`;
+  const fresh = ownBranch(assignment);
   const save = async (): Promise<ContextBranch> => {
     const { branch, base } = start;
     try {

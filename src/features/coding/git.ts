@@ -56,7 +56,16 @@ const SETTINGS = [
 const STDERR_CHARACTERS = 2000;
 
 /** The items of a list that git printed with `-z`. */
-export const fields = (text: string): string[] => text.split("\0").filter(Boolean);
+const fields = (text: string): string[] => text.split("\0").filter(Boolean);
+
+/** Git's settings as the variables that give them to it. */
+export function asVariables(settings: [name: string, value: string][]): Environment {
+  const pairs = settings.flatMap(([name, value], at) => [
+    [`GIT_CONFIG_KEY_${at}`, name],
+    [`GIT_CONFIG_VALUE_${at}`, value],
+  ]);
+  return { ...Object.fromEntries(pairs), GIT_CONFIG_COUNT: String(settings.length) };
+}
 
 export async function git(args: string[], options: GitOptions): Promise<GitOutput> {
   const {
@@ -138,12 +147,8 @@ export class Repository {
   async withoutFilters(): Promise<Repository> {
     const { text } = await this.git(["config", "-z", "--name-only", "--get-regexp", "^filter[.]"], { accept: [1] });
     // As variables, since `-c` cannot name a filter that has a `=` in its name. An empty value also means false.
-    const emptied = fields(text).flatMap((name, at) => [
-      [`GIT_CONFIG_KEY_${at}`, name],
-      [`GIT_CONFIG_VALUE_${at}`, ""],
-    ]);
-    const count = { GIT_CONFIG_COUNT: String(emptied.length / 2) };
-    return new Repository(this.layout, { ...this.env, ...Object.fromEntries(emptied), ...count });
+    const emptied = asVariables(fields(text).map((name) => [name, ""]));
+    return new Repository(this.layout, { ...this.env, ...emptied });
   }
 
   /** The commit that a branch, tag or commit id names. */
@@ -303,7 +308,7 @@ function edit(repository: Repository, base: string, args: string[], input: strin
 }
 
 /** The tree of `base` with a patch applied, which is given as one character for each byte. */
-export function patched(repository: Repository, base: string, patch: string): Promise<string> {
+export function withPatch(repository: Repository, base: string, patch: string): Promise<string> {
   return edit(repository, base, ["apply", "--cached", "--whitespace=nowarn", "-"], patch);
 }
 

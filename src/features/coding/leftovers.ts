@@ -3,16 +3,17 @@
 import { existsSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { agentsOfKind, type Base, type Feature } from "../feature.js";
 import type { CodingConfig } from "./config.js";
 import { deleteUnpushed } from "./forge/unpushed.js";
+import { locate, type Origin } from "./paths.js";
 
 /** Its id is that of a task which has been deleted. */
 const LEFTOVERS_JOB = "remove-worktrees";
 
-export const worktreeDirOf = ({ worktreeDir }: CodingConfig, baseDir: string): string =>
-  resolve(baseDir, worktreeDir ?? tmpdir());
+export const worktreeDirOf = ({ worktreeDir }: CodingConfig, origin: Origin): string =>
+  locate(worktreeDir ?? tmpdir(), origin);
 
 export const prefixOf = (taskId: string): string => `errand-${taskId}-`;
 
@@ -26,8 +27,7 @@ export function leftoversOfDeleted({ config, db, jobs }: Base): Feature {
   const agents = agentsOfKind<CodingConfig>(config, "coding");
   const { inList } = db.syntax;
   const run = async ({ id }: { id: string }): Promise<undefined> => {
-    for (const dir of new Set(agents.map((agent) => worktreeDirOf(agent, config.baseDir))))
-      await removeLeftovers(dir, id);
+    for (const dir of new Set(agents.map((agent) => worktreeDirOf(agent, config)))) await removeLeftovers(dir, id);
   };
   return {
     hook: {

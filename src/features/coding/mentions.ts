@@ -7,6 +7,8 @@ export interface NamedPullRequest {
   sure: boolean;
   host?: string | undefined;
   repository?: string | undefined;
+  /** Another is named with it, as in "PR 12 and 13". */
+  several?: boolean;
 }
 
 export interface Mentions {
@@ -38,6 +40,10 @@ const PULL_REQUESTS = [
   String.raw`\b(?:pull[ -]?request|PR)[ :(-]*(?:number |no\.? ?|${REPOSITORY}(?=#))?[#!]?${NUMBER}`,
   String.raw`(?<=\breview:? )${REPOSITORY}?#${NUMBER}`,
 ].map(pattern);
+/** A bare number counts only where no noun follows, as one does in "PR 12 and 3 of its tests". */
+const AND_ANOTHER = pattern(
+  String.raw`^(?:[/>]\S*?)?(?:,|,? and| &) (?:(?:#|(?:pull[ -]?request|PR)[ #-]*|<?https?://\S+/pulls?/)\d|\d+(?:$|[.,?!](?!\d)| (?:and|for)\b))`,
+);
 const BEFORE_SUBJECT = pattern(`${ASKED}(?:${CHANGE}:? (?:at )?)?$`);
 
 /** Each with the spelling that only a branch's name would have there. */
@@ -63,7 +69,9 @@ function pullRequestIn(text: string): NamedPullRequest | undefined {
     .sort((a, b) => a.index - b.index);
   if (!first) return undefined;
   const { number, host, repository } = first.groups ?? {};
-  return { number: Number(number), host, repository, sure: BEFORE_SUBJECT.test(text.slice(0, first.index)) };
+  const sure = BEFORE_SUBJECT.test(text.slice(0, first.index));
+  const several = sure && AND_ANOTHER.test(text.slice(first.index + first[0].length));
+  return { number: Number(number), host, repository, sure, several };
 }
 
 export function mentionsIn(words: string): Mentions {

@@ -8,6 +8,7 @@ import { whoConsents } from "../../agents/agent-config.js";
 import type { A2ATask, Answer, SkillContext } from "../../agents/skill.js";
 import { isObject } from "../../protocol/json.js";
 import type { Decision, Policy, ToolKind } from "./config.js";
+import { isWithin } from "./paths.js";
 
 /** Under the worktree. It is the one place in `.git` that an agent has any business with. */
 export const ATTACHMENTS = ".git/attachments";
@@ -53,14 +54,13 @@ function destinationOf(path: string, links = 0): string {
 
 /** Not `resolve`, which would take `link/..` for the folder that holds the link. */
 const from = (dir: string, path: string): string => (isAbsolute(path) ? path : `${dir}${sep}${path}`);
-const isIn = (dir: string, path: string): boolean => `${path}${sep}`.startsWith(`${dir}${sep}`);
 
 /** `.git` counts as outside, since what is written there decides which commands git runs. */
 function isOutside(dir: string, path: string): boolean {
   try {
     const real = destinationOf(from(dir, path));
-    const inGit = isIn(join(dir, ".git"), real) && !isIn(join(dir, ATTACHMENTS), real);
-    return /^~(\/|$)/.test(path) || !isIn(dir, real) || inGit;
+    const inGit = isWithin(real, join(dir, ".git")) && !isWithin(real, join(dir, ATTACHMENTS));
+    return /^~(\/|$)/.test(path) || !isWithin(real, dir) || inGit;
   } catch {
     return true;
   }

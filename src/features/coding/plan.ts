@@ -4,8 +4,9 @@ import { z } from "zod";
 import type { Turn } from "../../agents/skill.js";
 import { AgentRole } from "../../protocol/routa.js";
 import type { Assignment } from "./assignment.js";
+import { historySection } from "./history.js";
 import { consentIn } from "./permissions.js";
-import { askFor, historySection, jsonFormat, list, paragraphs, section } from "./prompts.js";
+import { askFor, jsonFormat, list, paragraphs, section } from "./prompts.js";
 import { HOW_TO_ASK, workWithQuestions } from "./questions.js";
 import { MAX_CRITERIA, refuse } from "./request.js";
 
@@ -99,7 +100,7 @@ function makePlan(assignment: Assignment, request: string, commit: string, chang
     role: AgentRole.ROUTA,
     commit,
     edits: false,
-    firstPrompt: async () => plannerPrompt(request, await ctx.history({ limit: 10 }), given ?? [], changes),
+    firstPrompt: (turns) => plannerPrompt(request, turns, given ?? [], changes),
     async perform(prompt, { agent }) {
       const proposed = await askFor(agent, "plan", prompt, planSchema);
       const plan = { ...proposed, criteria: given ?? proposed.criteria };

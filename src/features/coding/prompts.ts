@@ -1,22 +1,13 @@
 // Prompts are made of these. The order of the work and every decision are in code, so none rests on an agent obeying one.
 
 import { z } from "zod";
-import { SkillError, type Turn } from "../../agents/skill.js";
-
-const TURN_CHARACTERS = 4000;
+import { SkillError } from "../../agents/skill.js";
 
 export const paragraphs = (...blocks: (string | false | undefined)[]): string => blocks.filter(Boolean).join("\n\n");
 export const section = (title: string, body: string | undefined): string | undefined => body && `## ${title}\n${body}`;
 export const list = (items: string[]): string => items.map((item) => `- ${item}`).join("\n");
 export const jsonFormat = (example: object): string =>
   `End with one JSON code block of this form:\n\`\`\`json\n${JSON.stringify(example)}\n\`\`\``;
-
-export function historySection(turns: Turn[]): string | undefined {
-  const told = turns
-    .filter((turn) => turn.text)
-    .map(({ text, reply }) => `Asked: ${text.slice(0, TURN_CHARACTERS)}\nAnswered: ${reply.slice(-TURN_CHARACTERS)}`);
-  return section("Earlier in this conversation", paragraphs(...told));
-}
 
 /** The last fenced block, since an agent may quote JSON from the repository before it gives its own. */
 function jsonIn(message: string): string {
@@ -37,7 +28,7 @@ function parseAnswer<T>(message: string, schema: z.ZodType<T>): { value: T } | {
   return parsed.success ? { value: parsed.data } : { problem: z.prettifyError(parsed.error).slice(0, 4000) };
 }
 
-export interface Speaker {
+interface Speaker {
   /** Sends a prompt and gives the agent's last message. */
   say(text: string): Promise<string>;
 }

@@ -1,10 +1,10 @@
 // The providers and MCP servers of the settings, checked against this machine and against the policy.
 
-import { accessSync, constants, statSync } from "node:fs";
-import { basename, resolve } from "node:path";
+import { basename } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
 import { type CodingConfig, TOOL_KINDS, type ToolKind } from "./config.js";
 import type { Environment } from "./git.js";
+import { findProgram, type Origin, withAbsolutePaths } from "./paths.js";
 import { decisionOn } from "./permissions.js";
 import { PRESETS, type Preset } from "./presets.js";
 
@@ -16,12 +16,9 @@ export interface Provider extends Omit<ProviderSettings, "preset" | "command"> {
   preset: Preset | undefined;
 }
 
-export interface Machine {
-  /** The server's variables. */
-  env: Readonly<Record<string, string | undefined>>;
+interface Machine extends Origin {
   /** Throws for a variable that no child process may get. */
   checked(variables: Environment): Environment;
-  withAbsolutePaths(argv: string[]): string[];
 }
 
 /** The server's key goes to a provider that was given none, and with it the address that it is for. */
@@ -35,7 +32,7 @@ export function openProvider(name: string, settings: ProviderSettings, machine: 
   const preset = settings.preset && PRESETS[settings.preset];
   const env = machine.checked({ ...(preset && keyOf(preset, settings.env, machine)), ...settings.env });
   const [program = "", ...needed] = preset?.command ?? [];
-  const command = machine.withAbsolutePaths(settings.command ?? [program]);
+  const command = withAbsolutePaths(settings.command ?? [program], machine);
   try {
     preset?.launch({ folder: "/", env, model: undefined, allows: () => false, mcpServers: [], budget: undefined });
   } catch (cause) {
@@ -50,20 +47,15 @@ const pairs = (values: Environment = {}): { name: string; value: string }[] =>
 export function openMcpServers({ mcpServers }: CodingConfig, machine: Machine): McpServer[] {
   return Object.entries(mcpServers).map(([name, { url, headers = {}, command: argv = [], env = {} }]) => {
     if (url) return { type: "http", name, url, headers: pairs(machine.checked(headers)) };
-    const [command = "", ...args] = machine.withAbsolutePaths(argv);
+    const [command = "", ...args] = withAbsolutePaths(argv, machine);
     return { name, command, args, env: pairs(machine.checked(env)) };
   });
 }
 
-function isInstalled(program: string, { PATH = "/usr/bin:/bin" }: Environment): boolean {
-  return PATH.split(":").some((folder) => {
-    try {
-      accessSync(resolve(folder, program), constants.X_OK);
-      return statSync(resolve(folder, program)).isFile();
-    } catch {
-      return false;
-    }
-  });
+/** A warning, unless the program is there. */
+export function missingProgram(program: string, owner: string, env: Environment): string | undefined {
+  if (findProgram(program, env)) return undefined;
+  return `The program "${program}" of ${owner} is not installed, or not on the PATH.`;
 }
 
 const presetFor = (command: string[]): [string, Preset] | undefined =>
@@ -95,25 +87,24 @@ function policyWarning(
   return `${cannot(loose)} It ${deeds} without asking. For all else, ask and deny hold.`;
 }
 
+/** The name suggests that DEVELOPER does all development. */
+export function rolesWarning({ roles: { DEVELOPER, CRAFTER }, providers }: CodingConfig): string | undefined {
+  const [first] = Object.keys(providers);
+  if (DEVELOPER === undefined || CRAFTER !== undefined || DEVELOPER === first) return undefined;
+  return `roles.DEVELOPER holds only for callers who ask for that role. Other changes go to the provider "${first}". Set roles.CRAFTER to choose theirs.`;
+}
+
 /** What the operator must know before a caller finds out. `env` is what the workspace adds to a provider's own. */
 export function warningsOn(provider: Provider, config: CodingConfig, env: Environment): string[] {
   const { name, preset, command } = provider;
   const [program = ""] = command;
   const variables = { ...env, ...provider.env };
+  const missing = missingProgram(program, `the provider "${name}"`, variables);
   const warnings = [
-    !isInstalled(program, variables) &&
-      `The program "${program}" of the provider "${name}" is not installed, or not on the PATH.${installHint(provider)}`,
+    missing && missing + installHint(provider),
     preset?.keys.every((key) => !variables[key]) &&
       `The provider "${name}" has no key, so it works only if its own settings log it in. Set ${preset.keys[0]}.`,
     policyWarning(provider, config),
   ];
   return warnings.filter((warning) => typeof warning === "string");
-}
-
-export function mcpWarnings(servers: McpServer[], env: Environment): string[] {
-  return servers.flatMap((server) =>
-    "command" in server && !isInstalled(server.command, env)
-      ? `The program "${server.command}" of the MCP server "${server.name}" is not installed, or not on the PATH.`
-      : [],
-  );
 }

@@ -1,11 +1,12 @@
 // An agent's work across its questions. Each stretch up to a question is a step, and the question is the task's own.
 // The process waits for the answer in its worktree. If it is gone by then, a new one gets the files and all answers.
 
-import type { Answer, Stored } from "../../agents/skill.js";
+import type { Answer, Stored, Turn } from "../../agents/skill.js";
 import type { AgentRole } from "../../protocol/routa.js";
 import { type Assignment, makeCommit, obtain } from "./assignment.js";
-import { Conversation, Question } from "./conversation.js";
+import { Conversation, type Handover, Question } from "./conversation.js";
 import { withChanges } from "./git.js";
+import { earlierFiles, TURNS_TOLD } from "./history.js";
 import { ASK_TOOL } from "./presets.js";
 import { paragraphs, section } from "./prompts.js";
 import { filesIn, wordsOf } from "./request.js";
@@ -29,14 +30,13 @@ interface AgentWork<Result> {
   commit: string;
   /** Its worktree is set up, and what it has changed outlives a question. */
   edits: boolean;
-  firstPrompt(): Promise<string>;
+  firstPrompt(turns: Turn[]): string;
   /** Has the agent say the prompt, and lets its `Question` pass. */
   perform(prompt: string, at: AgentAtWork): Promise<Result>;
 }
 
 /** All that a new process needs of the one that asked. */
-interface Asked extends Pick<Conversation, "denied" | "unasked"> {
-  story: string;
+interface Asked extends Handover {
   question: string;
   /** A commit of the files as they were, if any were changed. */
   kept?: string;
@@ -139,12 +139,13 @@ export async function workWithQuestions<Result extends object>(
     if (last?.kept) await obtain(assignment, last.kept);
     // No branch holds the commit, so in the user's repository git may have collected it.
     const kept = last?.kept && (await repository.resolve(last.kept));
-    const prompt = paragraphs(await work.firstPrompt(), retelling(exchanges, Boolean(last?.kept) && !kept));
+    const turns = await ctx.history({ limit: TURNS_TOLD });
+    const prompt = paragraphs(work.firstPrompt(turns), retelling(exchanges, Boolean(last?.kept) && !kept));
     const at = await putToWork(assignment, work, kept, retried || last !== undefined);
     current = at;
     at.agent.attach(exchanges.flatMap(({ answer }) => filesIn(answer.message.parts)));
-    at.agent.denied.push(...(last?.denied ?? []));
-    at.agent.unasked.push(...(last?.unasked ?? []));
+    at.agent.attachEarlier(earlierFiles(turns));
+    if (last) at.agent.takeOver(last);
     return { at, prompt };
   }
 
@@ -156,8 +157,7 @@ export async function workWithQuestions<Result extends object>(
         if (!(error instanceof Question)) throw error;
         const tree = await at.changes();
         const kept = tree && (await makeCommit(assignment, tree, [work.commit], "The work before a question"));
-        const { denied, unasked } = at.agent;
-        asked = { story: at.agent.takeStory(), question: error.message, kept, denied, unasked };
+        asked = { ...at.agent.handOver(), question: error.message, kept };
         return { asked };
       });
     } finally {

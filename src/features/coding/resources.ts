@@ -1,7 +1,7 @@
-import { existsSync } from "node:fs";
+// What one coding agent works with: its settings, checked against this machine when the server starts.
+
 import { mkdir, realpath, stat } from "node:fs/promises";
-import { homedir } from "node:os";
-import { isAbsolute, join, resolve } from "node:path";
+import { isAbsolute } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
 import type { Base } from "../feature.js";
 import type { CodingConfig } from "./config.js";
@@ -9,51 +9,13 @@ import { NETWORK_VARIABLES } from "./forge/clone.js";
 import { openRemote, type Remote } from "./forge/remote.js";
 import { type Environment, git, Repository } from "./git.js";
 import { worktreeDirOf } from "./leftovers.js";
-import { mcpWarnings, openMcpServers, openProvider, type Provider, warningsOn } from "./providers.js";
+import { findProgram, locate, type Origin, withAbsolutePaths } from "./paths.js";
+import { missingProgram, openMcpServers, openProvider, type Provider, rolesWarning, warningsOn } from "./providers.js";
 import { type BubblewrapSettings, openBubblewrap } from "./sandbox/bubblewrap.js";
 import type { PrivatePaths } from "./sandbox/private-paths.js";
 import { type Sandbox, wrapperSandbox } from "./sandbox/sandbox.js";
+import { Slots } from "./slots.js";
 import { WATCHDOG_PROGRAMS } from "./watchdog.js";
-
-/** Lets a set number of functions run at once, and the others in the order of their coming. */
-export class Slots {
-  #free: number;
-  readonly #waiting = new Set<() => void>();
-
-  constructor(count: number) {
-    this.#free = count;
-  }
-
-  get full(): boolean {
-    return this.#free === 0;
-  }
-
-  async use<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    signal.throwIfAborted();
-    if (this.full) await this.#wait(signal);
-    else this.#free -= 1;
-    try {
-      return await work();
-    } finally {
-      const [next] = this.#waiting;
-      if (next) next();
-      else this.#free += 1;
-    }
-  }
-
-  #wait(signal: AbortSignal): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const wake = (): void => {
-        this.#waiting.delete(wake);
-        signal.removeEventListener("abort", wake);
-        if (signal.aborted) reject(signal.reason);
-        else resolve();
-      };
-      this.#waiting.add(wake);
-      signal.addEventListener("abort", wake);
-    });
-  }
-}
 
 export type Workspace = Pick<CodingConfig["workspaces"][string], "base" | "setup" | "checks" | "env"> & {
   name: string;
@@ -62,7 +24,6 @@ export type Workspace = Pick<CodingConfig["workspaces"][string], "base" | "setup
   remote: Remote | undefined;
 };
 
-/** What one coding agent works with: its settings, checked against this machine. */
 export interface Resources {
   config: CodingConfig;
   providers: ReadonlyMap<string, Provider>;
@@ -78,10 +39,8 @@ export interface Resources {
   ownEnv: Environment;
 }
 
-interface ServerSettings extends Pick<Base, "db" | "outbound"> {
+interface ServerSettings extends Pick<Base, "db" | "outbound">, Origin {
   agentId: string;
-  baseDir: string;
-  env: Readonly<Record<string, string | undefined>>;
   /** Values that no child process may be given. */
   secrets: string[];
   hidden: PrivatePaths;
@@ -93,16 +52,8 @@ function pick(env: ServerSettings["env"], names: readonly string[]): Environment
   return Object.fromEntries(names.flatMap((name) => (env[name] === undefined ? [] : [[name, env[name]]])));
 }
 
-/** A relative path would otherwise be looked for in the worktree, among files that an agent can write. */
-function withAbsolutePaths(argv: string[], baseDir: string): string[] {
-  return argv.map((word, at) =>
-    /^\.\.?\//.test(word) || (at === 0 && word.includes("/")) ? resolve(baseDir, word) : word,
-  );
-}
-
 async function checkPrograms(env: Environment): Promise<void> {
-  const folders = (env.PATH ?? "/usr/bin:/bin").split(":");
-  const missing = WATCHDOG_PROGRAMS.filter((name) => !folders.some((folder) => existsSync(join(folder, name))));
+  const missing = WATCHDOG_PROGRAMS.filter((name) => !findProgram(name, env));
   if (missing.length > 0) throw new Error(`It needs ${missing.join(", ")} on the PATH, to clean up after an agent.`);
   const { text } = await git(["version"], { cwd: "/", env }).catch(() => ({ text: "none" }));
   const [major = 0, minor = 0] = text.match(/\d+/g)?.map(Number) ?? [];
@@ -121,15 +72,11 @@ async function openRepository(name: string, path: string, env: Environment): Pro
 
 async function openSandbox(
   { sandbox = [] }: CodingConfig,
-  baseDir: string,
+  origin: Origin,
   settings: Omit<BubblewrapSettings, "read" | "write">,
 ): Promise<Sandbox> {
-  if (Array.isArray(sandbox)) return wrapperSandbox(withAbsolutePaths(sandbox, baseDir));
-  const located = (path: string): string =>
-    resolve(
-      baseDir,
-      path.replace(/^~(?=\/|$)/, () => settings.env.HOME ?? homedir()),
-    );
+  if (Array.isArray(sandbox)) return wrapperSandbox(withAbsolutePaths(sandbox, origin));
+  const located = (path: string): string => locate(path, origin);
   return openBubblewrap({ ...settings, read: sandbox.read.map(located), write: sandbox.write.map(located) });
 }
 
@@ -138,6 +85,8 @@ export async function openResources(
   config: CodingConfig,
   { baseDir, env, secrets, hidden, agentId, db, outbound }: ServerSettings,
 ): Promise<Resources> {
+  const origin = { baseDir, env };
+
   function checkVariables(variables: Environment): Environment {
     for (const [name, value] of Object.entries(variables)) {
       if (!OWN_VARIABLE.test(name) && !secrets.some((secret) => value.includes(secret))) continue;
@@ -155,40 +104,38 @@ export async function openResources(
   const inherited = pick(env, config.inheritEnv);
   const workspaces = new Map<string, Workspace>();
   const networkEnv = pick(env, NETWORK_VARIABLES);
-  const place = { db, outbound, cloneDir: resolve(baseDir, config.cloneDir), env: ownEnv, networkEnv };
+  const place = { db, outbound, cloneDir: locate(config.cloneDir, origin), env: ownEnv, networkEnv };
   for (const [name, { path = "", base, setup, checks, env, ...source }] of Object.entries(config.workspaces)) {
     const remote = await openRemote(source, { ...place, names: [agentId, name] });
-    const repository = remote?.clone.repository ?? (await openRepository(name, resolve(baseDir, path), ownEnv));
+    const repository = remote?.clone.repository ?? (await openRepository(name, locate(path, origin), ownEnv));
     const variables = checkVariables({ ...inherited, ...env });
     workspaces.set(name, { name, repository, remote, base, setup, checks, env: variables });
   }
   const providers = new Map<string, Provider>();
-  const machine = {
-    env,
-    checked: checkVariables,
-    withAbsolutePaths: (argv: string[]) => withAbsolutePaths(argv, baseDir),
-  };
+  const machine = { ...origin, checked: checkVariables };
   for (const [name, settings] of Object.entries(config.providers))
     providers.set(name, openProvider(name, settings, machine));
   const mcpServers = openMcpServers(config, machine);
+  const [wrapper] = Array.isArray(config.sandbox) ? withAbsolutePaths(config.sandbox, origin) : [];
   const warnings = [...workspaces.values()].flatMap(({ env }) => [
     ...[...providers.values()].flatMap((provider) => warningsOn(provider, config, env)),
-    ...mcpWarnings(mcpServers, env),
+    ...mcpServers.map((one) => "command" in one && missingProgram(one.command, `the MCP server "${one.name}"`, env)),
+    wrapper && missingProgram(wrapper, "the sandbox", env),
   ]);
   // Node runs the server with which an agent asks a question.
   const alsoRun = [
     process.execPath,
     ...mcpServers.flatMap((one) => ("command" in one ? [one.command, ...one.args] : [])),
   ];
-  const worktreeDir = worktreeDirOf(config, baseDir);
+  const worktreeDir = worktreeDirOf(config, origin);
   await mkdir(worktreeDir, { recursive: true });
   return {
     config,
     providers,
     workspaces,
     mcpServers,
-    warnings: [...new Set(warnings)],
-    sandbox: await openSandbox(config, baseDir, { alsoRun, hidden, secrets, env: ownEnv }),
+    warnings: [...new Set([...warnings, rolesWarning(config)])].filter((warning) => typeof warning === "string"),
+    sandbox: await openSandbox(config, origin, { alsoRun, hidden, secrets, env: ownEnv }),
     hidden,
     // Agents report real paths, which must compare equal to ours.
     worktreeDir: await realpath(worktreeDir),

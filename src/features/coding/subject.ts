@@ -8,12 +8,12 @@ import {
   makeCommit,
   REVIEWED_STEP,
   type Reviewed,
+  remoteOf,
   type Start,
 } from "./assignment.js";
 import { branchOnForge } from "./forge/publish.js";
-import type { Remote } from "./forge/remote.js";
 import { fetchStep, Upstream } from "./forge/upstream.js";
-import { patched, snapshot } from "./git.js";
+import { snapshot, withPatch } from "./git.js";
 import { type Mentions, mentionsIn, type NamedPullRequest } from "./mentions.js";
 import { leadOf, patchOf, refuse, wordsOf } from "./request.js";
 import { pathspecsAgainst } from "./sandbox/private-paths.js";
@@ -62,13 +62,14 @@ function localSource(assignment: Assignment): Source {
 }
 
 async function fetchPullRequest(
-  { workspace, task }: Assignment,
+  assignment: Assignment,
   upstream: Upstream,
   { number, host, repository }: NamedPullRequest,
   usualBase: string,
   signal: AbortSignal,
 ): Promise<Subject> {
-  const { forge, address } = workspace.remote as Remote;
+  const { workspace, task } = assignment;
+  const { forge, address } = remoteOf(assignment);
   const elsewhere = (): SkillError =>
     refuse(`That pull request is not in ${address.url}, the repository of the workspace "${workspace.name}".`);
   if (repository && repository.toLowerCase() !== address.name.toLowerCase()) throw elsewhere();
@@ -109,7 +110,7 @@ async function remoteSource(assignment: Assignment, signal: AbortSignal, number:
 }
 
 async function applied(assignment: Assignment, patch: string, base: string): Promise<Subject> {
-  const tree = await patched(assignment.workspace.repository, base, patch).catch((error: unknown) => {
+  const tree = await withPatch(assignment.workspace.repository, base, patch).catch((error: unknown) => {
     throw error instanceof SkillError ? refuse(`The diff does not apply to ${base}. ${error.message}`) : error;
   });
   return { commit: await makeCommit(assignment, tree, [base], "A patch under review"), base };
@@ -134,6 +135,7 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
     return applied(assignment, patch, base);
   }
   if (branch !== undefined) return since(await source.require(branch), branch);
+  if (mentions.pullRequest?.several) throw refuse("A verdict is on one pull request. Send a request for each.");
   const fetched = mentions.pullRequest && (await source.pullRequest(mentions.pullRequest, base));
   if (fetched) return fetched;
   for (const { name, sure } of mentions.branches) {

@@ -46,6 +46,11 @@ export class Transcript {
     this.message = "";
   }
 
+  /** The reply has words of another process already. */
+  beginParagraph(): void {
+    this.#interrupted = true;
+  }
+
   /** An update, like a permission request, need only carry the fields that have changed. */
   complete(update: ToolCallUpdate): ToolCallUpdate {
     const given = Object.entries(update).filter(([name, value]) => value != null && name !== "sessionUpdate");

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { makeKey, readApi } from "../../support/models.js";
-import { ADMIN_KEY, folder, startErrand } from "../../support/server.js";
+import { ADMIN_KEY, folder, replyOf, startErrand } from "../../support/server.js";
 import { coder, GATE, opinion, PLANNER, PNG, resultOf, startShop, stateOf, wordsOf } from "./shop.js";
 
 const DONE = [{ write: { made: "x" } }, { say: "Done." }];
@@ -76,6 +76,21 @@ describe("an agent's question", () => {
     await shop.expectTidy();
   });
 
+  it("is told to the context's next task with its answer, and the files are there again", async () => {
+    const next = { when: "Request\nMore", do: [{ run: "cat .git/attachments/*/* | sort > seen" }, { say: "Done." }] };
+    const permitted = { when: "Postgres", do: [{ ask: { kind: "execute", title: "make" } }, ...DONE] };
+    const shop = await startShop([next, permitted, ASKS]);
+    const parts = [{ text: "Go" }, file("spec.md", "old\n"), file("a.sql", "kept\n")];
+    const { id: taskId, contextId } = await shop.send("", { parts });
+    await shop.send("", { taskId, parts: [{ text: "Postgres" }, file("spec.md", "new\n")] });
+    await shop.send("allow", { taskId });
+    const { branch } = resultOf(await shop.send("More", { contextId }));
+    expect(shop.git("show", `${branch}:seen`)).toBe("kept\nnew");
+    const { prompt } = shop.prompts().at(-1);
+    expect(prompt).toContain(`Asked: Go\nYou asked: ${QUESTION}\nThe answer: Postgres\nAnswered: `);
+    expect(prompt).toMatch(/Files from earlier.*\/spec\.md\n.*\/a\.sql$/s);
+  });
+
   it("is none if it only ends the report of finished work", async () => {
     const shop = await startShop([{ do: [DONE[0], { say: "Done. Anything else?" }] }]);
     expect(stateOf(await shop.send("Go"))).toBe("COMPLETED");
@@ -95,7 +110,8 @@ describe("an agent's question", () => {
     await shop.expectTidy();
     const after = coder(await startErrand({ db, agents: { coder: shop.config }, env: { PATH: process.env.PATH } }));
     expectQuestion(await after.get(id));
-    expect(resultOf(await after.send("Postgres", { taskId: id })).files).toEqual(["half", "made"]);
+    const task = await after.send("Postgres", { taskId: id });
+    expect([resultOf(task).files, replyOf(task)]).toEqual([["half", "made"], "Waiting.\n\nDone."]);
     expect(shop.prompts()[1].prompt).toMatch(
       /Request\nGo.*\[Write half: completed].*You asked: Which database is meant\?\nThe answer: Postgres/s,
     );
@@ -161,6 +177,7 @@ describe("an agent's usage", () => {
     const task = await caller.send("Go");
     expect([stateOf(task), wordsOf(task)]).toEqual(["FAILED", expect.stringMatching(/cap of \$0.01 has been passed/)]);
     expect(shop.git("show", `${task.metadata.branch}:half`)).toBe("x");
+    expect(task.metadata.usage.cost).toBeGreaterThan(0.01);
     for (const skill of ["software-development", "code-verification", "agent-coordination"]) {
       const next = await caller.send("Go", { skill });
       expect([stateOf(next), wordsOf(next)]).toEqual(["REJECTED", "This key's spending cap of $0.01 is used up."]);

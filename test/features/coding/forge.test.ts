@@ -90,6 +90,19 @@ describe("the words of a review", () => {
   });
 
   it.each([
+    ["Review pull request 1 and 2", true],
+    ["Review PR 1, 2 and 3 for speed", true],
+    ["Review #1, #2", true],
+    ["Review PR 1 & PR 2", true],
+    ["Review https://github.com/acme/shop/pull/1/files and https://github.com/acme/shop/pull/2", true],
+    ["Review PR 1 and 3 of its tests", false],
+    ["Review PR 1, 2.5 times as large as PR 2", false],
+    ["The bugs of PR 1 and 2 are gone", false],
+  ])("%j names several pull requests: %s", (words, several) => {
+    expect(mentionsIn(words).pullRequest.several).toBe(several);
+  });
+
+  it.each([
     "Review the branch feature/x.",
     "Review `feature/x` for speed",
     "Verify the “feature/x” branch",

@@ -1,6 +1,8 @@
+import { readdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { folder } from "../../support/server.js";
-import { resultOf, startShop, stateOf, wordsOf } from "./shop.js";
+import { resultOf, shop, startShop, stateOf, wordsOf } from "./shop.js";
 
 const WORKS = [{ do: [{ write: { made: "x" } }, { say: "Done." }] }];
 const env = (more = {}) => ({ server: { env: { PATH: process.env.PATH, ...more } } });
@@ -40,15 +42,42 @@ describe("the start", () => {
     expect(await warningsAtStart({ providers: { main }, permissions })).not.toContain("cannot enforce");
   });
 
-  it("names a missing key and a missing MCP server", async () => {
+  it("names a missing key, a missing MCP server and a missing sandbox", async () => {
     const settings = { providers: { main: { preset: "gemini" } }, mcpServers: { docs: { command: ["/no/such"] } } };
-    expect(await warningsAtStart(settings)).toMatch(/Set GEMINI_API_KEY.*"\/no\/such" of the MCP server "docs"/s);
+    expect(await warningsAtStart({ ...settings, sandbox: ["no-jail"] })).toMatch(
+      /Set GEMINI_API_KEY.*"\/no\/such" of the MCP server "docs".*"no-jail" of the sandbox/s,
+    );
+  });
+
+  it.each([
+    [{ DEVELOPER: "other" }, true],
+    [{ DEVELOPER: "other", CRAFTER: "opencode" }, false],
+    [{ DEVELOPER: "opencode" }, false],
+  ])("with the roles %j, says that ordinary requests go elsewhere: %s", async (roles, says) => {
+    expect(/go to the provider "opencode". Set roles.CRAFTER/.test(await warningsAtStart({ roles }))).toBe(says);
+  });
+
+  it("takes ~ in a path for the home folder", async () => {
+    const [HOME, { config, path }] = [folder(), shop(WORKS)];
+    const [node, ...args] = config.providers.other.command;
+    symlinkSync(path, join(HOME, "shop"));
+    symlinkSync(node, join(HOME, "node"));
+    const agent = await startShop([], {
+      providers: { main: { command: ["~/node", ...args] } },
+      workspace: { path: "~/shop" },
+      worktreeDir: "~/worktrees",
+      ...env({ HOME }),
+    });
+    expect(stateOf(await agent.send("Go"))).toBe("COMPLETED");
+    expect(readdirSync(HOME)).toContain("worktrees");
   });
 
   it.each([
     [{ providers: { main: {} } }, "Expected a command, or a preset: claude, codex, gemini, opencode"],
     [{ providers: { main: { preset: "cursor" } } }, /main.preset.*claude/s],
     [{ providers: { main: { preset: "codex", env: { CODEX_CONFIG: "a = 1" } } } }, "CODEX_CONFIG must hold a JSON"],
+    [{ permissions: { bash: "allow" } }, /permissions.*execute/],
+    [{ roles: { gate: "other" } }, 'roles.gate: Unknown key. Did you mean "GATE"?'],
     [{ provider: { inputPrice: 1 } }, "Give both inputPrice and outputPrice"],
     [{ mcpServers: { errand: { command: ["x"] } } }, 'and not "errand"'],
     [{ mcpServers: { docs: {} } }, "either a url or a command"],
@@ -59,6 +88,13 @@ describe("the start", () => {
 });
 
 describe("a provider", () => {
+  it("is the CRAFTER's for an ordinary request, and the DEVELOPER's for one that names that role", async () => {
+    const shop = await startShop(WORKS, { roles: { CRAFTER: "other", DEVELOPER: "opencode" } });
+    await shop.send("Go");
+    await shop.send("Go", { skill: "full-stack-development" });
+    expect(shop.prompts().map(({ name }) => name)).toEqual(["other", "opencode"]);
+  });
+
   it("authenticates with its key if it asks to", async () => {
     const shop = await startShop(WORKS, { provider: { env: { WANTS_KEY: "1" } } });
     expect(stateOf(await shop.send("Go"))).toBe("COMPLETED");

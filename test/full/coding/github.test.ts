@@ -30,11 +30,11 @@ const SCRIPT = [
   { when: GATE, do: [opinion("BLOCKED", null)] },
   { when: "## Request\nCrash", do: [{ write: { half: "" } }, { exit: 1 }] },
   { when: "## Request\nLook", do: [{ say: "Fine." }] },
-  { when: "The answer: Postgres", do: [{ say: "Done." }] },
-  { when: "## Request\nAsk", do: [{ write: { half: "x" } }, { question: "Which database?" }, { say: "Waiting." }] },
   writes("a"),
   writes("b"),
   writes("slow", { ask: { kind: "execute", title: "wait" } }),
+  { when: "The answer: Postgres", do: [{ say: "Done." }] },
+  { when: "## Request\nAsk", do: [{ write: { half: "x" } }, { question: "Which database?" }, { say: "Waiting." }] },
 ];
 
 /** A person's checkout, whose `main` is the repository's default branch. */
@@ -226,11 +226,30 @@ describe("a workspace on GitHub", () => {
     for (const [text, refusal] of [
       ["Review https://github.com/acme/shop/pull/1", "is not in"],
       ["Review acme/other#1", "is not in"],
+      ["Review PR 1 and 2", "on one pull request"],
       ["Review PR 9", "no pull request 9"],
       ["Review branch no/such", 'no branch "no/such"'],
     ])
       expect(wordsOf(await review(text))).toContain(refusal);
     expect(agent.prompts()).toHaveLength(6);
+  });
+
+  it("builds on the pull request or the branch that the context has reviewed", async () => {
+    const { github, agent, commitAs } = await start();
+    const { branch, commit } = resultOf(await agent.send("Write a"));
+    const develop = commitAs("later", "develop", "main");
+    const reviewed = async (text: string) => ({ contextId: (await agent.send(text, { skill: VERIFY })).contextId });
+    expect(resultOf(await agent.send("Write b", await reviewed("Review PR 1"))).base).toBe(commit);
+    expect(resultOf(await agent.send("Write b", await reviewed("Review the develop branch"))).base).toBe(develop);
+    expect(github.pulls.map(({ base }) => base.ref)).toEqual(["main", branch, "develop"]);
+    expect(github.tip(branch)).toBe(commit);
+
+    const context = await reviewed("Review PR 1");
+    github.pulls[0].head.repo.id = 2;
+    const ofFork = await agent.send("Write b", context);
+    expect([stateOf(ofFork), wordsOf(ofFork)]).toEqual(["REJECTED", expect.stringContaining("Name a base")]);
+    github.pulls[0].state = "closed";
+    expect(resultOf(await agent.send("Write b", context)).base).toBe(github.tip("main"));
   });
 
   it("uses the credentials in a URL, shows them to nobody, and pushes only if it is told to", async () => {

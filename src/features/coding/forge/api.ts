@@ -55,7 +55,7 @@ const pullRequest = z
 
 export type PullRequest = z.output<typeof pullRequest>;
 
-export interface NewPullRequest {
+interface NewPullRequest {
   branch: string;
   target: string;
   title: string;

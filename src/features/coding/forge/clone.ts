@@ -6,7 +6,7 @@ import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { SkillError } from "../../../agents/skill.js";
 import { Redactor } from "../../../redactor.js";
-import { type Environment, git, Repository, withScratchFile } from "../git.js";
+import { asVariables, type Environment, git, Repository, withScratchFile } from "../git.js";
 import { ForgeUnavailable } from "./api.js";
 import { type Address, isHttp } from "./settings.js";
 import { CHUNK_BYTES, type UnpushedCommits } from "./unpushed.js";
@@ -69,18 +69,13 @@ async function create(dir: string, env: Environment): Promise<void> {
 
 /** As variables, since any user can read a command line, and a file would outlast the command. */
 function loginSettings(url: string, basic: string): Environment {
-  const settings = [
+  return asVariables([
     [`http.${url}.extraHeader`, `Authorization: Basic ${basic}`],
     // Git would send the header to wherever a redirect leads.
     [`http.${url}.followRedirects`, "false"],
     ["credential.helper", ""],
     ["core.askPass", ""],
-  ];
-  const pairs = settings.flatMap(([key, value], at) => [
-    [`GIT_CONFIG_KEY_${at}`, key],
-    [`GIT_CONFIG_VALUE_${at}`, value],
   ]);
-  return { ...Object.fromEntries(pairs), GIT_CONFIG_COUNT: String(settings.length) };
 }
 
 export class Clone {

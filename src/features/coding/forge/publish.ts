@@ -5,18 +5,17 @@ import {
   type Assignment,
   type ContextBranch,
   commitMessage,
+  headlineOf,
   makeCommit,
+  ownBranch,
   recordBranch,
+  remoteOf,
   type Start,
-  titleOf,
 } from "../assignment.js";
 import { refuse } from "../request.js";
 import type { PullRequest } from "./api.js";
 import { type Account, isReady, markOf, sectionOf, withSection } from "./description.js";
-import type { Remote } from "./remote.js";
 import { fetchStep, forgeStep, Upstream } from "./upstream.js";
-
-const remoteOf = ({ workspace }: Assignment): Remote => workspace.remote as Remote;
 
 const contains = async ({ workspace }: Assignment, tip: string, commit: string): Promise<boolean> =>
   (await workspace.repository.mergeBase(tip, commit)) === commit;
@@ -59,6 +58,26 @@ export async function branchOnForge(
   return { branch, commit, base, target, pullRequest, pushed: isAhead ? earlier.pushed : tip };
 }
 
+/** The branch that the context has reviewed, on which a first change such as "Fix what you found" builds. */
+async function reviewedBranch(
+  assignment: Assignment,
+  upstream: Upstream,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const { reviewed, earlier } = assignment;
+  if (!reviewed || earlier) return undefined;
+  const branchNamed = async (name: string | undefined): Promise<string | undefined> =>
+    name && (await upstream.find(name))?.branch;
+  if (reviewed.pullRequest === undefined) return branchNamed(reviewed.branch);
+  const found = await remoteOf(assignment).forge?.get(reviewed.pullRequest, signal);
+  if (found && found.state !== "open") return undefined;
+  const branch = found && !found.fromFork && (await branchNamed(found.branch));
+  if (branch) return branch;
+  throw refuse(
+    `This context has reviewed pull request ${reviewed.pullRequest}, but Errand knows of no branch in this repository that it comes from. Name a base to build on, or start a new context.`,
+  );
+}
+
 /** Fetches, and gives where the task's work begins. */
 export function fetchStart(assignment: Assignment): Promise<Start> {
   const named = assignment.task.data?.base;
@@ -66,7 +85,8 @@ export function fetchStart(assignment: Assignment): Promise<Start> {
     const upstream = await Upstream.fetch(assignment, signal);
     const start = named === undefined ? await branchOnForge(assignment, upstream, signal) : undefined;
     if (start) return start;
-    const { commit, branch: target = upstream.usualTarget } = await upstream.require(named);
+    const from = named ?? (await reviewedBranch(assignment, upstream, signal));
+    const { commit, branch: target = upstream.usualTarget } = await upstream.require(from);
     if (target === undefined && remoteOf(assignment).forge)
       throw refuse("The repository has no default branch to open a pull request for. Set the workspace's base.");
     return { commit, base: commit, target };
@@ -103,7 +123,7 @@ function push(
   { step, needless }: { step: string; needless: string[] },
 ): Promise<{ branch: string; tip: string }> {
   const { clone } = remoteOf(assignment);
-  const fresh = `errand/${assignment.task.id}`;
+  const fresh = ownBranch(assignment);
 
   async function send(upstream: Upstream, signal: AbortSignal): Promise<{ branch: string; tip: string }> {
     // An earlier attempt may have got through.
@@ -152,7 +172,7 @@ function propose(
     } else if (!found || (!isTold && found.number === pushed.pullRequest?.number)) {
       // The context's own has ended without this commit. Any other is from before a crash, and a person has closed it.
       const title =
-        titleOf(account.request)
+        headlineOf(account.request)
           .replace(/\p{Cc}/gu, " ")
           .toWellFormed()
           .trim() || branch;
@@ -190,7 +210,7 @@ export async function publish(
 
 /** Work that failed goes to a branch of the task's own, and so into no pull request. Gives that branch. */
 export async function publishUnfinished(assignment: Assignment, saved: ContextBranch, commit: string): Promise<string> {
-  const own = { branch: `errand/${assignment.task.id}`, base: saved.base, target: saved.target };
+  const own = { branch: ownBranch(assignment), base: saved.base, target: saved.target };
   const { tip } = await push(assignment, own, commit, { step: "push unfinished", needless: [] });
   if (own.branch === saved.branch) await recordBranch(assignment, { ...own, pushed: tip });
   return own.branch;

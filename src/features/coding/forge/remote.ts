@@ -17,7 +17,7 @@ export interface Remote {
   forge: Forge | undefined;
 }
 
-export interface RemotePlace extends Pick<Base, "db" | "outbound"> {
+interface RemotePlace extends Pick<Base, "db" | "outbound"> {
   /** The agent's id and the workspace's name. */
   names: string[];
   cloneDir: string;

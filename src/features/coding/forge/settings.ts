@@ -46,14 +46,15 @@ export function parseAddress(text: string): Address | undefined {
   return { ...addressAt(url.href, url.hostname, url.pathname, url.origin), ...login };
 }
 
+export const httpUrl = z.url({ protocol: /^https?$/, error: "Expected an http or https URL" });
+
 const pullRequests = z.strictObject({
   type: z.enum(["github", "gitea"]),
   token: z
     .string()
     .trim()
     .regex(/^[!-~]+$/, "Expected a token, with no spaces in it"),
-  apiUrl: z
-    .url({ protocol: /^https?$/, error: "Expected an http or https URL" })
+  apiUrl: httpUrl
     .refine((url) => !/^[^/]*\/\/[^/]*@/.test(url), "Leave the credentials out. The token is sent in their place")
     .optional(),
 });

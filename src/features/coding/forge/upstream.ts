@@ -2,11 +2,10 @@
 
 import ms from "ms";
 import { SkillError, type Stored } from "../../../agents/skill.js";
-import type { Assignment } from "../assignment.js";
+import { type Assignment, remoteOf } from "../assignment.js";
 import { refuse } from "../request.js";
 import { ForgeUnavailable } from "./api.js";
 import type { Clone, RemoteRefs } from "./clone.js";
-import type { Remote } from "./remote.js";
 
 const isCommitId = (name: string): boolean => /^[0-9a-f]{40}$/.test(name);
 
@@ -70,7 +69,7 @@ export class Upstream {
   ) {}
 
   static async fetch(assignment: Assignment, signal: AbortSignal, ...further: string[]): Promise<Upstream> {
-    const { clone, push } = assignment.workspace.remote as Remote;
+    const { clone, push } = remoteOf(assignment);
     const upstream = new Upstream(assignment, clone, signal, await clone.refs(signal, ...further));
     const base = upstream.#refOf(assignment.workspace.base ?? "HEAD");
     if (base) await clone.fetchBase(base.id, signal);

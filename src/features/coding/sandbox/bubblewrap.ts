@@ -8,7 +8,8 @@ import { dirname, join, relative, resolve } from "node:path";
 import { promisify } from "node:util";
 import { digestOf } from "../../../protocol/ids.js";
 import type { Environment } from "../git.js";
-import { isPrivateFile, isWithin, type PrivatePaths } from "./private-paths.js";
+import { findProgram, isWithin, programFolders } from "../paths.js";
+import { isPrivateFile, type PrivatePaths } from "./private-paths.js";
 import type { Invocation, Sandbox, Site } from "./sandbox.js";
 import { VisibleFiles } from "./visible-files.js";
 
@@ -28,7 +29,6 @@ const NAMING_FILES = [
 /** Programs that are installed under a home folder, and that look for these by `HOME`. */
 const IN_HOME = [".rustup", ".volta", ".asdf", ".tool-versions", ".local/share/mise", ".local/lib"];
 
-const DEFAULT_PATH = "/usr/bin:/bin";
 const GIT_CONFIG = "[user]\n\tname = Errand\n\temail = errand@localhost\n";
 
 const INSTALL = "Install the package bubblewrap, as with apt-get install bubblewrap.";
@@ -101,7 +101,7 @@ class Bubblewrap implements Sandbox {
     const words = argv[1] === "-c" ? [argv[0] as string, ...(argv[2]?.split(/\s/, 1) ?? [])] : argv;
     await Promise.all([
       visible.addSystem(),
-      ...(env.PATH ?? DEFAULT_PATH).split(":").map((path) => visible.addPrograms(path)),
+      ...programFolders(env).map((path) => visible.addPrograms(path)),
       ...[...words, ...alsoRun, ...named].map((path) => visible.addNamed(path)),
       ...[...read, ...write, ...inHome, ...(await objectStores(objects))].map((path) => visible.add(path)),
     ]);
@@ -161,7 +161,7 @@ async function checkedPaths({ read, write, hidden, env }: BubblewrapSettings): P
   }
   const writable = await Promise.all(write.map((path) => real("write", path)));
   for (const path of writable) {
-    const held = [...hidden.folders, ...(env.PATH?.split(":") ?? [])].find((folder) => isWithin(folder, path));
+    const held = [...hidden.folders, ...programFolders(env)].find((folder) => isWithin(folder, path));
     if (held || isPrivateFile(hidden, path))
       throw new Error(`sandbox.write names ${path}, but the server itself relies on ${held ?? "that"}.`);
   }
@@ -192,8 +192,7 @@ async function tryOut(sandbox: Sandbox, env: Environment): Promise<void> {
 /** Throws if the sandbox cannot be had. No command ever runs without it instead. */
 export async function openBubblewrap(settings: BubblewrapSettings): Promise<Sandbox> {
   if (process.platform !== "linux") throw new Error("Its sandbox, bubblewrap, works only on Linux.");
-  const places = (settings.env.PATH ?? DEFAULT_PATH).split(":").map((folder) => join(folder, "bwrap"));
-  const program = places.find((place) => existsSync(place));
+  const program = findProgram("bwrap", settings.env);
   if (!program) throw new Error(`Its sandbox needs bwrap on the PATH. ${INSTALL}`);
   const sandbox = new Bubblewrap(program, settings, await checkedPaths(settings));
   await tryOut(sandbox, settings.env);

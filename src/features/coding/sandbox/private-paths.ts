@@ -1,16 +1,14 @@
 // The places on this machine that are the server's own, and that no agent or check may read.
 
 import { existsSync, realpathSync } from "node:fs";
-import { homedir, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { NIL } from "uuid";
 import type { Config } from "../../../config/schema.js";
 import { agentsOfKind } from "../../feature.js";
 import type { CodingConfig } from "../config.js";
 import { prefixOf, worktreeDirOf } from "../leftovers.js";
-
-export const isWithin = (path: string, folder: string): boolean =>
-  path === folder || path.startsWith(folder === "/" ? folder : `${folder}/`);
+import { homeOf, isWithin, locate } from "../paths.js";
 
 /** Also of what does not exist yet. */
 function realPathOf(path: string): string {
@@ -50,10 +48,10 @@ export function privatePathsOf(config: Config): PrivatePaths {
   const places = [...named, join(baseDir, ".env"), ".env"].flatMap((file) => (file ? placesOf(resolve(file)) : []));
   // A folder named .env is a virtual environment.
   const files = places.filter((file) => !existsSync(join(file, "pyvenv.cfg")));
-  const real = (folders: string[]): string[] => [...new Set(folders.map((one) => realPathOf(resolve(baseDir, one))))];
-  const work = agents.flatMap((agent) => [worktreeDirOf(agent, baseDir), agent.cloneDir]);
+  const real = (folders: string[]): string[] => [...new Set(folders.map((one) => realPathOf(locate(one, config))))];
+  const work = agents.flatMap((agent) => [worktreeDirOf(agent, config), agent.cloneDir]);
   const workspaces = agents.flatMap(({ workspaces }) => Object.values(workspaces).flatMap(({ path }) => path ?? []));
-  const folders = real([...places.map(dirname), ...work, ...workspaces, env.HOME || homedir(), tmpdir(), "/tmp"]);
+  const folders = real([...places.map(dirname), ...work, ...workspaces, homeOf(config), tmpdir(), "/tmp"]);
   return { files: [...new Set(files)], folders };
 }
 

@@ -5,7 +5,8 @@
 
 import { open, readdir, readFile, readlink, realpath, stat } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { isPrivateFile, isWithin, type PrivatePaths } from "./private-paths.js";
+import { isWithin } from "../paths.js";
+import { isPrivateFile, type PrivatePaths } from "./private-paths.js";
 
 /** Where the system keeps its programs. Those in here need nothing more. */
 const SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];

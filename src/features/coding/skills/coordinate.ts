@@ -63,7 +63,7 @@ interface StartedTask {
  * Carries a plan out. Its state comes from the results of steps alone, and the order in which children ended is one
  * of those, so a replay arrives at the same commits and starts no finished child again.
  */
-export class Build {
+class Build {
   /** All the work that has been merged so far. */
   head: string;
   /** The GATE's word on `head`. */

@@ -3,7 +3,8 @@ import { DEVELOPMENT, roleOf } from "../../../protocol/routa.js";
 import { type Assignment, commitMessage, makeCommit } from "../assignment.js";
 import { Question } from "../conversation.js";
 import { deliver, failureWith, findStart, saveBranch } from "../delivery.js";
-import { historySection, list, paragraphs, section } from "../prompts.js";
+import { historySection } from "../history.js";
+import { list, paragraphs, section } from "../prompts.js";
 import { type AgentAtWork, HOW_TO_ASK, workWithQuestions } from "../questions.js";
 import { requireWords } from "../request.js";
 import { runChecks, summarizeChecks } from "../worktree.js";
@@ -62,7 +63,7 @@ async function hearOut({ task }: Assignment, prompt: string, at: AgentAtWork): P
 }
 
 async function work(assignment: Assignment, request: string, from: string): Promise<Work> {
-  const { ctx, task, workspace } = assignment;
+  const { task, workspace } = assignment;
   const checked = (done: Work): Work => {
     const shortfall = shortfallOf(assignment, done, from);
     if (shortfall) throw shortfall;
@@ -73,7 +74,7 @@ async function work(assignment: Assignment, request: string, from: string): Prom
     role: roleOf(DEVELOPMENT, task.metadata.skill),
     commit: from,
     edits: true,
-    firstPrompt: async () => developerPrompt(request, await ctx.history({ limit: 10 }), workspace.checks),
+    firstPrompt: (turns) => developerPrompt(request, turns, workspace.checks),
     // The step itself fails, so that a retry runs it again. Under release 1 it did not.
     async perform(prompt, at) {
       const outcome = await hearOut(assignment, prompt, at);
