@@ -28,7 +28,8 @@ const MIGRATE = `INSERT INTO migrations (version) VALUES (${FORMAT + 1})`;
 export function newerFormatCases(newStore: Store) {
   test("a node that is migrated past stores and starts nothing more, says why and exits, and its task goes on", async () => {
     const { db, sql } = await newStore();
-    const cwd = folder({ "skills/pay.js": SKILL, "errand.yaml": "defaultSkill: pay\ntasks: { failover: 2s }" });
+    const settings = "defaultSkill: pay\ntasks: { failover: 2s, shutdownGrace: 1s }";
+    const cwd = folder({ "skills/pay.js": SKILL, "errand.yaml": settings });
     const older = await serveErrand(["--db", db], { cwd });
     const { id } = await older.send("now", AT_ONCE);
     await expect.poll(() => existsSync(join(cwd, "began"))).toBe(true);
