@@ -1,3 +1,4 @@
+import type { Agent } from "../../agents/agent.js";
 import type { SqlSyntax, Transaction } from "../../db/database.js";
 import { invalidField } from "../../protocol/errors.js";
 import { isDerivedOwner } from "../../protocol/owners.js";
@@ -13,8 +14,8 @@ export const WALLET = "platform:x402";
 /** What callers have paid towards the operator's bills for models. */
 export const MODELS = "platform:models";
 
-/** Earns the provider's share of an agent that no key has listed. */
-export const agentAccount = (agentId: string): string => `agent:${agentId}`;
+/** Earns the provider's share. An agent that no key has listed has an account of its own. */
+export const payeeOf = ({ id, pricing }: Agent): string => pricing?.payee ?? `agent:${id}`;
 
 /** Begins the name of an account that holds what someone without a key has paid. The rest is their CAIP-10 address. */
 export const PAYER_PREFIX = "payer:";

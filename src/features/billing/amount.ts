@@ -17,6 +17,13 @@ export function toMillionths(text: string): number {
   return Number(`${whole}${fraction.padEnd(6, "0")}`);
 }
 
+/** A fraction such as a margin, in millionths, so that it is stored and applied exactly. */
+export const toRate = (fraction: number): number => Math.round(fraction * MILLION);
+
+/** Rounded down, so an odd millionth of a price goes to the provider. */
+export const feeOn = (millionths: number, rate: number): number =>
+  Number((BigInt(millionths) * BigInt(rate)) / BigInt(MILLION));
+
 export function toDecimal(millionths: number): string {
   const digits = `${Math.abs(millionths)}`.padStart(7, "0");
   const fraction = digits.slice(-6).replace(/0+$/, "");

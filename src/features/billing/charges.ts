@@ -6,16 +6,16 @@ import { endsTask, type TaskRow } from "../../engine/store/task-row.js";
 import { A2AError } from "../../protocol/errors.js";
 import { accountOf } from "../../protocol/owners.js";
 import {
-  agentAccount,
   checkCallerAccount,
   FEES,
   LEDGER_LOCK,
   type LedgerRow,
   type Posting,
+  payeeOf,
   postTransfer,
   WALLET,
 } from "./accounts.js";
-import { MILLION, toDecimal, toMillionths } from "./amount.js";
+import { feeOn, MILLION, toDecimal, toMillionths, toRate } from "./amount.js";
 
 /** The migration describes the columns. */
 export interface Reservation {
@@ -53,7 +53,7 @@ async function owes(tx: Transaction, row: TaskRow, { paid }: Reservation): Promi
 }
 
 /** Moves `price` from what an account has reserved to those who earn it. */
-export function payment(account: string, price: number, shares: [earner: string, amount: number][]): Posting[] {
+export function chargePostings(account: string, price: number, shares: [earner: string, amount: number][]): Posting[] {
   const postings = new Map([[account, { account, available: 0, reserved: -price }]]);
   for (const [earner, amount] of shares) {
     // One account may play two parts, as a provider does that calls its own agent.
@@ -64,9 +64,9 @@ export function payment(account: string, price: number, shares: [earner: string,
 }
 
 /** What the provider got on the chain counts towards its share, so that it is not paid twice. */
-function charge({ account, payee, price, fee, paid }: Reservation): Posting[] {
+function pricePostings({ account, payee, price, fee, paid }: Reservation): Posting[] {
   const share = Math.max(price - fee - paid, 0);
-  return payment(account, price, [
+  return chargePostings(account, price, [
     [payee, share],
     [WALLET, paid],
     [FEES, price - paid - share],
@@ -99,7 +99,7 @@ async function settle(tx: Transaction, syntax: SqlSyntax, row: TaskRow): Promise
   if (!reservation) return;
   const { task, agent, account, price } = reservation;
   const outcome = (await owes(tx, row, reservation))
-    ? { kind: "charge" as const, postings: charge(reservation) }
+    ? { kind: "charge" as const, postings: pricePostings(reservation) }
     : { kind: "release" as const, postings: [{ account, available: price, reserved: -price }] };
   await postTransfer(tx, syntax, { id: `end:${task}`, task, agent, ...outcome });
 }
@@ -118,13 +118,10 @@ export function chargesHook(db: Database, platformShare: number): TaskHook {
   return {
     name: "credits",
     admit({ call: { agent, caller, usePrice, account = accountOf(caller) }, taskId, answers, retryOf }) {
-      const { pricing } = agent;
-      if (answers || (retryOf ? usePrice : pricing?.model !== "per_call")) return undefined;
-      const payee = pricing?.payee ?? agentAccount(agent.id);
+      if (answers || (retryOf ? usePrice : agent.pricing?.model !== "per_call")) return undefined;
       const hold = (price: number): Effect | undefined => {
-        // Rounded down, so an odd millionth goes to the provider.
-        const fee = Number((BigInt(price) * BigInt(Math.round(platformShare * MILLION))) / BigInt(MILLION));
-        const terms = { task: taskId, agent: agent.id, account, payee, price, fee };
+        const fee = feeOn(price, toRate(platformShare));
+        const terms = { task: taskId, agent: agent.id, account, payee: payeeOf(agent), price, fee };
         return price > 0 ? reserve(syntax, terms, "costs") : undefined;
       };
       return retryOf ? priceLeft(db, retryOf).then(hold) : hold(toMillionths(highestPriceOf(agent)));

@@ -4,7 +4,7 @@ import { chargesHook } from "./charges.js";
 import type { billingFields, WalletSettings } from "./config.js";
 import type { Ledger } from "./ledger.js";
 import type { Payer } from "./payments.js";
-import { type ModelCosts, useChargesHook } from "./use-charges.js";
+import { chargesByUseHook, type ModelCosts } from "./use-charges.js";
 
 export interface Billing extends Feature {
   ledger(): Promise<Ledger>;
@@ -12,9 +12,10 @@ export interface Billing extends Feature {
   payer: Payer | undefined;
 }
 
-function explainMissing(error: NodeJS.ErrnoException): never {
+/** For a failed import of a file that needs the packages of x402. */
+export function explainMissing(error: NodeJS.ErrnoException): never {
   if (error.code !== "ERR_MODULE_NOT_FOUND") throw error;
-  const message = "A wallet needs three optional packages beside Errand: npm install @x402/core @x402/evm viem";
+  const message = "Payments by x402 need three optional packages beside Errand: npm install @x402/core @x402/evm viem";
   throw new Error(message, { cause: error });
 }
 
@@ -41,7 +42,7 @@ export async function billingFeature(
     ledger,
     // A command beside the server neither loads the wallet's packages nor needs them.
     payer: config.serving && config.wallet ? await createPayer(base, config.wallet) : undefined,
-    hook: [chargesHook(db, config.credits.platformShare), useChargesHook(db, config.credits.platformShare, costs)],
+    hook: [chargesHook(db, config.credits.platformShare), chargesByUseHook(db, config.credits.platformShare, costs)],
     async apiRoutes(app) {
       const [{ creditRoutes }, { Payments }] = await Promise.all([import("./routes.js"), import("./payments.js")]);
       const earnings = new (await import("./earnings.js")).Earnings(db, config.credits.platformShare);

@@ -10,9 +10,9 @@ import { addToFinalEvent, type Change, endsTask } from "../../engine/store/task-
 import { A2AError } from "../../protocol/errors.js";
 import type { Entry } from "../../protocol/log.js";
 import { accountOf } from "../../protocol/owners.js";
-import { agentAccount, FEES, LEDGER_LOCK, MODELS, postTransfer } from "./accounts.js";
-import { MILLION, toDecimal, toMillionths } from "./amount.js";
-import { canceledByCaller, payment, type Reservation, reserve, takeReservation } from "./charges.js";
+import { FEES, LEDGER_LOCK, MODELS, payeeOf, postTransfer } from "./accounts.js";
+import { feeOn, MILLION, toDecimal, toMillionths, toRate } from "./amount.js";
+import { canceledByCaller, chargePostings, type Reservation, reserve, takeReservation } from "./charges.js";
 
 /** What models have cost a task, in billionths of a dollar. */
 export interface ModelCosts {
@@ -38,12 +38,12 @@ interface Bill {
 
 const BILLION = 1_000_000_000n;
 
-/** A credit is a dollar. The sum is rounded up once, so no use is free, and the fee down, as that of a fixed price is. */
+/** A credit is a dollar. The sum is rounded up once, so no use is free. */
 export function billFor({ margin, share, cost }: Omit<Tally, "output">, most: number): Bill {
-  const withMargin = (parts: number): number =>
-    Math.min(most, Number((BigInt(cost) * BigInt(MILLION + parts) + BILLION - 1n) / BILLION));
+  const withMargin = (rate: number): number =>
+    Math.min(most, Number((BigInt(cost) * BigInt(MILLION + rate) + BILLION - 1n) / BILLION));
   const [amount, bare] = [withMargin(margin), withMargin(0)];
-  return { amount, cost: bare, fee: Number((BigInt(amount - bare) * BigInt(share)) / BigInt(MILLION)) };
+  return { amount, cost: bare, fee: feeOn(amount - bare, share) };
 }
 
 /** What a task has left of its maximum, which is all that its retry may cost. */
@@ -58,11 +58,11 @@ async function leftBy(sql: Sql, retried: string): Promise<number> {
 }
 
 /** Two transfers, so that a statement shows what was paid apart from what came back. */
-async function post(tx: Transaction, { syntax }: Database, held: Reservation, bill: Bill, note: string): Promise<void> {
+async function postBill(tx: Transaction, { syntax }: Database, held: Reservation, bill: Bill, note: string): Promise<void> {
   const { task, agent, account, payee, price } = held;
   const { amount, cost, fee } = bill;
   if (amount > 0) {
-    const postings = payment(account, amount, [
+    const postings = chargePostings(account, amount, [
       [MODELS, cost],
       [payee, amount - cost - fee],
       [FEES, fee],
@@ -79,7 +79,7 @@ const isBetweenCalls = ({ before, entries }: Change): boolean =>
   before.phase !== "running" || entries.some(({ type }) => type === "step" || type === "recovery");
 
 /** Holds a task's maximum from its first commit to its last, which charges what it has used and gives back the rest. */
-export function useChargesHook(db: Database, platformShare: number, costs: ModelCosts): TaskHook {
+export function chargesByUseHook(db: Database, platformShare: number, costs: ModelCosts): TaskHook {
   async function count(tx: Transaction, { row, entries }: Change): Promise<void> {
     const values = [await costs.ofSteps(entries), row.output, row.id];
     await tx.run("UPDATE use_tallies SET cost = cost + ?, output = ? WHERE task = ?", values);
@@ -97,7 +97,7 @@ export function useChargesHook(db: Database, platformShare: number, costs: Model
     const bill = billFor(tally, held.price);
     const [amount, modelCost] = [toDecimal(bill.amount), toDecimal(bill.cost)];
     const margin = toDecimal(bill.amount - bill.cost);
-    await post(tx, db, held, bill, `Model ${estimated ? "about " : ""}${modelCost}, margin ${margin}`);
+    await postBill(tx, db, held, bill, `Model ${estimated ? "about " : ""}${modelCost}, margin ${margin}`);
     const charge = { amount, modelCost, reserved: toDecimal(held.price), currency: "USDh" };
     addToFinalEvent(change, { charge: { ...charge, ...(estimated && { estimated }) } });
   }
@@ -108,8 +108,8 @@ export function useChargesHook(db: Database, platformShare: number, costs: Model
       const terms = retryOf ? call.usePrice : usePriceOf(call.agent);
       if (answers || !terms) return undefined;
       const { agent, caller, account = accountOf(caller) } = call;
-      const payee = agent.pricing?.payee ?? agentAccount(agent.id);
-      const rates = [terms.margin, platformShare].map((fraction) => Math.round(fraction * MILLION));
+      const payee = payeeOf(agent);
+      const rates = [terms.margin, platformShare].map(toRate);
       const hold = (price: number): Effect => {
         const held = reserve(db.syntax, { task, agent: agent.id, account, payee, price, fee: 0 }, "may cost up to");
         return locking(LEDGER_LOCK, async (tx) => {

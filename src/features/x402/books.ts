@@ -6,7 +6,7 @@ import { describedUnder, paged, pageSize } from "../../server/admin/route-schema
 import type { Api } from "../../server/context.js";
 import { PAYER_PREFIX } from "../billing/accounts.js";
 import { toDecimal } from "../billing/amount.js";
-import { accountOf, SALE_STATES, type Sale, type Sales } from "./sales.js";
+import { payerAccountOf, SALE_STATES, type Sale, type Sales } from "./sales.js";
 
 const sale = z.object({
   taskId: z.string(),
@@ -39,7 +39,7 @@ function show(given: Sale): SaleRecord {
   const { terms, payer = "", transaction, refusal } = details;
   const { network, asset, amount, payTo } = terms;
   const about = { taskId, time: new Date(created).toISOString(), agent, state: state as SaleRecord["state"] };
-  const money = { price: toDecimal(price), account: accountOf(given), network, asset, amount, payer, payTo };
+  const money = { price: toDecimal(price), account: payerAccountOf(given), network, asset, amount, payer, payTo };
   return { ...about, ...money, transaction, reason: refusal?.message };
 }
 

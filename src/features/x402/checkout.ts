@@ -94,7 +94,7 @@ export class Checkout {
     if (message.taskId) return this.#continue(message.taskId, request, tender);
     const earlier = await this.#sentBefore(fingerprint);
     if (earlier) return earlier.state === "offered" && tender ? this.#payOffer(earlier, tender) : earlier;
-    const taken = tender && (await this.#holding(tender));
+    const taken = tender && (await this.#saleWith(tender));
     // The holder of a pass needs no further proof.
     const isOwn = taken?.owner === this.call.caller.id && taken.details.fingerprint === fingerprint;
     if (taken && (isOwn || this.#repeats(taken, tender))) return taken;
@@ -162,7 +162,7 @@ export class Checkout {
   }
 
   /** The sale that has this payment, whoever's it is. */
-  async #holding({ given }: Tender): Promise<Sale | undefined> {
+  async #saleWith({ given }: Tender): Promise<Sale | undefined> {
     const payment = readPayment(given);
     return "reason" in payment ? undefined : this.seller.sales.find("payment", keyOf(payment));
   }
@@ -187,7 +187,7 @@ export class Checkout {
       if (tender) return this.#payOffer(sale, tender);
       if (request.message.metadata?.[X402.status] !== "payment-rejected") return sale;
       await db.transaction((tx) => sales.fail(tx, sale, { reason: REJECTED, message: "The offer was turned down." }));
-      return this.#own(id, tender);
+      return this.#answered(id, tender);
     }
     if (sale && !sale.payment) return sale;
     if (!sale && tender?.inMessage) {
@@ -202,7 +202,7 @@ export class Checkout {
   }
 
   /** An offer after this request has answered it, unless another got in ahead with a payment. */
-  async #own(id: string, tender: Tender | undefined): Promise<Sale> {
+  async #answered(id: string, tender: Tender | undefined): Promise<Sale> {
     const sale = await this.seller.sales.find("id", id);
     if (!sale) throw taskNotFound(id);
     if (this.#anonymous && sale.payment && !this.#repeats(sale, tender)) throw needsPass();
@@ -219,7 +219,7 @@ export class Checkout {
     const outcome = await this.#pay(offer, order, tender, true);
     if (!("reason" in outcome)) return outcome;
     await db.transaction((tx) => sales.fail(tx, offer, outcome));
-    return this.#own(offer.id, tender);
+    return this.#answered(offer.id, tender);
   }
 
   async #pay(sale: Sale, order: Order, tender: Tender, isOffer: boolean): Promise<Sale | Refusal> {
@@ -231,18 +231,18 @@ export class Checkout {
       log.warn({ err }, "The x402 facilitator could not verify a payment");
       throw new A2AError("UNAVAILABLE", "The payment cannot be checked now. Nothing was paid. Send it again later.");
     };
-    const refusal = (await this.#holding(tender))
+    const refusal = (await this.#saleWith(tender))
       ? USED
       : (objectionTo(payment, terms, db.clock.now()) ?? (await facilitator.verify(payment, terms).catch(unheard)));
     if (!refusal) {
       const details = { ...sale.details, version: payment.x402Version, proof: tender.proof, payer: payerOf(payment) };
       const sealed = sales.seal({ ...order, payment });
-      await sales.take({ ...sale, state: "settling", payment: keyOf(payment), details, sealed }, isOffer);
+      await sales.accept({ ...sale, state: "settling", payment: keyOf(payment), details, sealed }, isOffer);
     }
     // Also after a refusal, which a twin of this request may have caused by settling the payment.
-    const taken = await this.#holding(tender);
+    const taken = await this.#saleWith(tender);
     if (taken) return this.#repeats(taken, tender) ? taken : USED;
-    return refusal ?? (isOffer ? undefined : await this.#sentBefore(fingerprint)) ?? this.#own(sale.id, tender);
+    return refusal ?? (isOffer ? undefined : await this.#sentBefore(fingerprint)) ?? this.#answered(sale.id, tender);
   }
 
   /** A sale at today's price, not yet stored. */

@@ -14,6 +14,7 @@ import type { AgentExtension } from "../../protocol/types.js";
 import { PASS_PREFIX, X402_URIS } from "../../protocol/x402.js";
 import type { Guests } from "../../server/gate.js";
 import { LEDGER_LOCK } from "../billing/accounts.js";
+import { explainMissing } from "../billing/index.js";
 import type { Base, Feature } from "../feature.js";
 import type { Books } from "./books.js";
 import type { X402Settings, x402Fields } from "./config.js";
@@ -50,12 +51,6 @@ function salesHook(sales: Sales): TaskHook {
       );
     },
   };
-}
-
-function explainMissing(error: NodeJS.ErrnoException): never {
-  if (error.code !== "ERR_MODULE_NOT_FOUND") throw error;
-  const message = "x402 needs three optional packages beside Errand: npm install @x402/core @x402/evm viem";
-  throw new Error(message, { cause: error });
 }
 
 /** What only a server that sells has. */

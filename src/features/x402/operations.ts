@@ -56,7 +56,7 @@ export class GuestOperations implements TaskOperations {
       await stream.next();
       return stream;
     };
-    return streamOfSale(sale, { pass, open, ended: (stopped) => this.#watch(sale, stopped) });
+    return streamOfSale(sale, { pass, open, ended: (stopped) => this.#waitFor(sale, stopped) });
   }
 
   async get(call: Call, request: GetTaskRequest): Promise<Outgoing<Task>> {
@@ -92,7 +92,7 @@ export class GuestOperations implements TaskOperations {
     const sale = await this.#bought(call, id);
     if (!sale || sale.state === "started") return this.#withReceipt(call, await dispatcher.subscribe(call, { id }));
     const open = (): Promise<EventStream> => dispatcher.subscribe({ ...call, lastEventId: 1 }, { id });
-    return streamOfSale(sale, { pass: undefined, open, ended: (stopped) => this.#watch(sale, stopped) });
+    return streamOfSale(sale, { pass: undefined, open, ended: (stopped) => this.#waitFor(sale, stopped) });
   }
 
   /** Waits a while for the settlement if the send `blocks`, or if the reply's headers are to carry the receipt. */
@@ -102,11 +102,11 @@ export class GuestOperations implements TaskOperations {
     if (!made) return [];
     if (made.details.extension && !blocks) return [made, checkout.announce(made)];
     const until = performance.now() + this.seller.settings.replyWithin;
-    const sale = await this.#watch(made, () => this.reply.raw.destroyed || performance.now() >= until);
+    const sale = await this.#waitFor(made, () => this.reply.raw.destroyed || performance.now() >= until);
     return [sale, checkout.announce(sale)];
   }
 
-  async #watch(given: Sale, stopped: () => boolean): Promise<Sale> {
+  async #waitFor(given: Sale, stopped: () => boolean): Promise<Sale> {
     let sale = given;
     for (let pause = POLL_MS.first; isUnderWay(sale); pause = Math.min(pause * 1.25, POLL_MS.longest)) {
       await sleep(pause);

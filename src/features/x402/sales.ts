@@ -73,7 +73,7 @@ type Row = Omit<Sale, "details"> & { details: string };
 const parse = (row: Row): Sale => ({ ...row, details: JSON.parse(row.details) });
 
 /** What it holds beyond the prices of running tasks is owed to the payer. */
-export const accountOf = ({ details }: Sale): string => `${PAYER_PREFIX}${details.terms.network}:${details.payer}`;
+export const payerAccountOf = ({ details }: Sale): string => `${PAYER_PREFIX}${details.terms.network}:${details.payer}`;
 
 export class Sales {
   constructor(
@@ -121,7 +121,7 @@ export class Sales {
    * Stores a verified payment with what it buys, before any money moves. It does nothing if another sale has the
    * payment or the Idempotency-Key, or if the offer has been answered meanwhile.
    */
-  take(sale: Sale, isOffer: boolean): Promise<void> {
+  accept(sale: Sale, isOffer: boolean): Promise<void> {
     const { id, payment, sealed, details } = sale;
     return this.db.transaction(async (tx) => {
       await tx.lock("x402 payments");
@@ -134,11 +134,11 @@ export class Sales {
   }
 
   /** The facilitator has named a transaction, which is not on the chain yet. */
-  async pending(tx: Transaction, { id, details }: Sale, transaction: string): Promise<void> {
+  async markPending(tx: Transaction, { id, details }: Sale, transaction: string): Promise<void> {
     await this.#move(tx, id, "settling", { details: { ...details, transaction } });
   }
 
-  async paid(tx: Transaction, { id, details }: Sale, transaction: string): Promise<void> {
+  async markPaid(tx: Transaction, { id, details }: Sale, transaction: string): Promise<void> {
     await this.#move(tx, id, "settling", { state: "paid", details: { ...details, transaction } });
   }
 
@@ -161,7 +161,7 @@ export class Sales {
       ...(refusal ? { state: "unserved", details: { ...details, refusal } } : { state: "started", context: "" }),
     });
     const postings = [
-      { account: accountOf(sale), available: price, reserved: 0 },
+      { account: payerAccountOf(sale), available: price, reserved: 0 },
       { account: GRANTS, available: -price, reserved: 0 },
     ];
     const about = { task: id, agent, note: `x402 payment ${details.transaction}` };

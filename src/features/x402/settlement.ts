@@ -12,7 +12,7 @@ import { toDecimal } from "../billing/amount.js";
 import type { Chain, Finding } from "./chain.js";
 import type { Facilitator } from "./facilitator.js";
 import { guest } from "./passes.js";
-import { accountOf, type Sale, type Sales } from "./sales.js";
+import { payerAccountOf, type Sale, type Sales } from "./sales.js";
 import type { Payment } from "./terms.js";
 
 const DELAYS: BackoffLimits = { firstMs: 250, longestMs: 10_000 };
@@ -61,7 +61,7 @@ export class Settlements {
       log.warn({ taskId: sale.id, cause: shortMessage }, `${what} could not say whether an x402 payment is settled`);
       return undefined;
     };
-    const paid = (transaction: string): Promise<boolean> => commit((tx) => sales.paid(tx, sale, transaction));
+    const paid = (transaction: string): Promise<boolean> => commit((tx) => sales.markPaid(tx, sale, transaction));
     const look = (): Promise<Finding | undefined> =>
       chain.look(payment, terms, sale.created).catch(unheard("x402.rpcUrl"));
     // A facilitator refuses a payment that an earlier attempt has made, just as one that cannot be made.
@@ -76,7 +76,7 @@ export class Settlements {
       return transaction ? paid(transaction) : commit((tx) => sales.fail(tx, sale, said.refusal));
     }
     const named = said?.state === "pending" && said.transaction;
-    if (named && named !== sale.details.transaction) await commit((tx) => sales.pending(tx, sale, named));
+    if (named && named !== sale.details.transaction) await commit((tx) => sales.markPending(tx, sale, named));
     return false;
   }
 
@@ -94,7 +94,7 @@ export class Settlements {
           ? { model: "per_call", amount, payee }
           : { model: "per_use", maxAmount: amount, margin, payee };
       const agent = { ...today, pricing };
-      await dispatcher.start({ ...call, agent, caller, account: accountOf(sale), taskId: sale.id }, request);
+      await dispatcher.start({ ...call, agent, caller, account: payerAccountOf(sale), taskId: sale.id }, request);
     } catch (err) {
       const busy = isError(err, "TOO_MANY_REQUESTS") || isError(err, "UNSUPPORTED_OPERATION");
       if (isError(err, "UNAVAILABLE") || (busy && db.clock.now() < sale.updated + BUSY_MS)) return false;
