@@ -1,5 +1,5 @@
 import type { Agent } from "../../agents/agent.js";
-import type { SqlSyntax, Transaction } from "../../db/database.js";
+import type { Sql, SqlSyntax, Transaction } from "../../db/database.js";
 import { invalidField } from "../../protocol/errors.js";
 import { isDerivedOwner } from "../../protocol/owners.js";
 import type { LedgerEntry } from "./shapes.js";
@@ -20,8 +20,14 @@ export const payeeOf = ({ id, pricing }: Agent): string => pricing?.payee ?? `ag
 /** Begins the name of an account that holds what someone without a key has paid. The rest is their CAIP-10 address. */
 export const PAYER_PREFIX = "payer:";
 
+const isAccountName = (text: string): boolean => /^[^\p{Cc}\p{Cs}]{1,300}$/u.test(text) && text === text.trim();
+
+/** Whether the ledger has an entry for it. */
+export const hasAccount = async (sql: Sql, name: string): Promise<boolean> =>
+  isAccountName(name) && !!(await sql.get("SELECT name FROM accounts WHERE name = ?", [name]));
+
 export function checkAccount(account: string): void {
-  if (!/^[^\p{Cc}\p{Cs}]{1,300}$/u.test(account) || account !== account.trim()) {
+  if (!isAccountName(account)) {
     throw invalidField("account", "Expected 1 to 300 characters, with no control character and no space at either end");
   }
 }

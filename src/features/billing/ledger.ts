@@ -11,6 +11,7 @@ import {
   checkAccount,
   checkCallerAccount,
   GRANTS,
+  hasAccount,
   LEDGER_LOCK,
   type LedgerRow,
   type Posting,
@@ -85,9 +86,12 @@ export class Ledger {
     private readonly agentName: AgentNames,
   ) {}
 
-  /** The account that an operator means. `shop:ada` is that of a user of the app which is named `shop` today. */
+  /**
+   * The account that an operator means. `shop:ada` is that of a user of the app which is named `shop` today. An
+   * account's own name comes first, or a key named `platform`, `agent` or `payer` would hide the ledger's accounts.
+   */
   async accountNamed(typed: string): Promise<string> {
-    if (!typed.includes(":")) return typed;
+    if (!typed.includes(":") || (await hasAccount(this.db, typed))) return typed;
     return this.owners.idOf(typed).catch((error) => (isError(error, "NOT_FOUND") ? typed : Promise.reject(error)));
   }
 

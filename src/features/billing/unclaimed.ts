@@ -5,6 +5,7 @@ import type { Owners } from "../../access/owners.js";
 import type { Key } from "../../access/shapes.js";
 import type { Sql } from "../../db/database.js";
 import { accountOf, ENV, isDerivedOwner, LOCAL, sponsorOf } from "../../protocol/owners.js";
+import { hasAccount } from "./accounts.js";
 
 const folded = (name: string): string =>
   name
@@ -37,7 +38,7 @@ async function doubtAboutOwner(sql: Sql, owners: Owners, account: string): Promi
   const app = owners.keys.find(sponsorOf(account));
   if (app && owners.isRevoked(account)) return `The key of "${owners.nameOf(account)}" has been revoked.`;
   if (app && account.includes(":") && !app.actsForUsers) return `The key "${app.name}" does not act for users.`;
-  if (await sql.get("SELECT name FROM accounts WHERE name = ?", [account])) return undefined;
+  if (await hasAccount(sql, account)) return undefined;
   const near = await sql.get<{ name: string }>("SELECT name FROM accounts WHERE lower(name) = lower(?) LIMIT 1", [
     account,
   ]);

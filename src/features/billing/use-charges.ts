@@ -58,7 +58,13 @@ async function leftBy(sql: Sql, retried: string): Promise<number> {
 }
 
 /** Two transfers, so that a statement shows what was paid apart from what came back. */
-async function postBill(tx: Transaction, { syntax }: Database, held: Reservation, bill: Bill, note: string): Promise<void> {
+async function postBill(
+  tx: Transaction,
+  { syntax }: Database,
+  held: Reservation,
+  bill: Bill,
+  note: string,
+): Promise<void> {
   const { task, agent, account, payee, price } = held;
   const { amount, cost, fee } = bill;
   if (amount > 0) {

@@ -1,4 +1,4 @@
-// The only file of this feature that imports the x402 packages, which are optional.
+// The x402 packages are optional, so this file is imported only by a server that has a wallet.
 
 import { x402Client, x402HTTPClient } from "@x402/core/client";
 import { decodePaymentSignatureHeader } from "@x402/core/http";
@@ -11,6 +11,7 @@ import type { Metadata } from "../../protocol/types.js";
 import { SETTLEMENT_PENDING, X402 } from "../../protocol/x402.js";
 import { MILLION } from "./amount.js";
 import type { WalletSettings } from "./config.js";
+import { checkKnownToken } from "./known-tokens.js";
 import {
   notPaid,
   type PaidRequest,
@@ -75,6 +76,7 @@ export class Wallet {
   readonly #client: x402HTTPClient;
 
   constructor({ privateKey, assets }: WalletSettings) {
+    for (const [index, asset] of assets.entries()) checkKnownToken(`wallet.assets[${index}]`, asset);
     // The library's own message would print the key.
     const signer = attempt(() => privateKeyToAccount(privateKey));
     if (!signer) throw new Error("wallet.privateKey is not a valid secp256k1 key.");

@@ -235,7 +235,9 @@ export class Checkout {
       ? USED
       : (objectionTo(payment, terms, db.clock.now()) ?? (await facilitator.verify(payment, terms).catch(unheard)));
     if (!refusal) {
-      const details = { ...sale.details, version: payment.x402Version, proof: tender.proof, payer: payerOf(payment) };
+      const { x402Version: version, payload } = payment;
+      const signed = { payer: payerOf(payment), authorization: payload.authorization };
+      const details = { ...sale.details, ...signed, version, proof: tender.proof };
       const sealed = sales.seal({ ...order, payment });
       await sales.accept({ ...sale, state: "settling", payment: keyOf(payment), details, sealed }, isOffer);
     }

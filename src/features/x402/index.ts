@@ -39,7 +39,7 @@ function salesHook(sales: Sales): TaskHook {
       if (!isGuest(caller.id) || answers || retryOf) return undefined;
       if (parent === undefined) {
         return locking(LEDGER_LOCK, async (tx) => {
-          if (await sales.deposit(tx, taskId)) return;
+          if (await sales.start(tx, taskId)) return;
           throw new A2AError("PAYMENT_REQUIRED", "The task has not been paid for.");
         });
       }
@@ -61,14 +61,15 @@ async function selling(
 ): Promise<Pick<X402Feature, "guests" | "jobs" | "check" | "started">> {
   const { db, log, vault, registry, outbound, config } = base;
   const { settings, sales } = needs;
-  const [{ checkAddresses }, { Chain }, { Facilitator }, { Settlements }, { GuestOperations }] = await Promise.all([
-    import("./terms.js"),
-    import("./chain.js"),
-    import("./facilitator.js"),
-    import("./settlement.js"),
-    import("./operations.js"),
-  ]).catch(explainMissing);
-  checkAddresses(settings);
+  const [{ checkSettings }, { Chain, causeOf, misfitOf }, { Facilitator }, { Settlements }, { GuestOperations }] =
+    await Promise.all([
+      import("./terms.js"),
+      import("./chain.js"),
+      import("./facilitator.js"),
+      import("./settlement.js"),
+      import("./operations.js"),
+    ]).catch(explainMissing);
+  checkSettings(settings);
   const seller = { ...needs, db, log, vault, facilitator: new Facilitator(outbound, settings) };
   const keepMs = { offer: settings.offerLifetime, failure: config.tasks.retention };
   const settlements = new Settlements({ ...seller, chain: new Chain(settings.rpcUrl), keepMs });
@@ -101,6 +102,10 @@ async function selling(
       }
       const unknown = settings.agents?.filter((id) => !registry.find(id));
       if (unknown?.length) log.warn({ agents: unknown }, "x402.agents names agents that this server does not have");
+      const misfit = await misfitOf(settings).catch((error) =>
+        log.warn({ cause: causeOf(error) }, "x402.rpcUrl could not say whether x402.asset fits the chain"),
+      );
+      if (misfit) throw new Error(misfit);
     },
     async started() {
       serving = true;

@@ -9,7 +9,7 @@ import { digestOf } from "../../protocol/ids.js";
 import { guestOwner } from "../../protocol/owners.js";
 import type { Caller } from "../../protocol/types.js";
 import { PASS_PREFIX } from "../../protocol/x402.js";
-import { toMillionths } from "../billing/amount.js";
+import { MILLION, toMillionths } from "../billing/amount.js";
 import type { X402Settings } from "./config.js";
 
 const SECRET = /^[\w-]{32,200}$/;
@@ -28,8 +28,12 @@ export function holderOf(pass: string): Caller {
 export const passFor = (vault: Vault, saleId: string): string =>
   PASS_PREFIX + createHmac("sha256", vault.derive("x402 passes")).update(saleId).digest("base64url");
 
-/** In millionths of a credit, or 0 for an agent that guests cannot buy from. */
-export function priceForGuests({ agents }: X402Settings, agent: Agent | undefined): number {
-  if (!agent || !mayCall(ANONYMOUS, agent)) return 0;
-  return !agents || agents.includes(agent.id) ? toMillionths(highestPriceOf(agent)) : 0;
+/**
+ * In millionths of a credit, or 0 for an agent that guests cannot buy from. It is rounded up to the token's smallest
+ * unit, so that the ledger gets what the payer has paid.
+ */
+export function priceForGuests({ agents, asset }: X402Settings, agent: Agent | undefined): number {
+  if (!agent || !mayCall(ANONYMOUS, agent) || (agents && !agents.includes(agent.id))) return 0;
+  const unit = Math.max(1, MILLION / 10 ** asset.decimals);
+  return Math.ceil(toMillionths(highestPriceOf(agent)) / unit) * unit;
 }

@@ -1,8 +1,9 @@
 // A sale is a message that becomes a task, under the same id, once its payment is on the chain. No task exists before.
 //
 //   offered ──▶ settling ──▶ paid ──▶ started      An offer is made only by the A2A extension.
-//      │           │           └────▶ unserved     The task could not start, and its price is owed.
-//      └───────────┴──▶ failed                     No money has moved.
+//      │           │           └────▶ unserved     The money has moved and there is no task, so it is owed.
+//      │           │                     ▲
+//      └───────────┴──▶ failed ──────────┘         No money had moved. It may yet, until the signature has expired.
 //
 // Each step is one conditional write, so of two nodes that take it only one does. From `settling` on, only the sale's
 // job takes steps, and a request merely watches. The money enters the ledger in the commit of the last step.
@@ -13,9 +14,9 @@ import type { Jobs } from "../../db/jobs.js";
 import type { Vault } from "../../db/vault.js";
 import type { Address } from "../../protocol/address.js";
 import type { SendMessageRequest } from "../../protocol/types.js";
-import { GRANTS, PAYER_PREFIX, postTransfer } from "../billing/accounts.js";
+import { GRANTS, LEDGER_LOCK, PAYER_PREFIX, postTransfer } from "../billing/accounts.js";
 import type { OwnerMatch } from "../feature.js";
-import type { Payment, Refusal, Terms, Version } from "./terms.js";
+import type { Authorization, Payment, Refusal, Terms, Version } from "./terms.js";
 
 /** Takes a sale to its end, or deletes one that has expired. Its id is the sale's. */
 export const SALE_JOB = "x402-sale";
@@ -35,6 +36,8 @@ export interface SaleDetails {
   /** Set if the task is priced by use. The sale's price is then its maximum. */
   margin?: number;
   payer?: string;
+  /** A sale that has failed keeps it for as long as its money may still move. */
+  authorization?: Authorization;
   transaction?: string;
   /** Why it is `failed` or `unserved`. */
   refusal?: Refusal;
@@ -148,25 +151,28 @@ export class Sales {
     await this.#move(tx, id, state, { state: "failed", details: failed, sealed: null, idempotency: null });
   }
 
-  /**
-   * Ends a sale that is `paid`, and enters its money in the ledger, whose lock the caller holds. Without a refusal it
-   * is for the commit that stores the task. Tells whether there was such a sale.
-   */
-  async deposit(tx: Transaction, id: string, refusal?: Refusal): Promise<boolean> {
-    const sale = await this.find("id", id, tx);
-    if (sale?.state !== "paid") return false;
-    const { agent, price, details } = sale;
-    await this.#move(tx, id, "paid", {
-      sealed: null,
-      ...(refusal ? { state: "unserved", details: { ...details, refusal } } : { state: "started", context: "" }),
-    });
-    const postings = [
-      { account: payerAccountOf(sale), available: price, reserved: 0 },
-      { account: GRANTS, available: -price, reserved: 0 },
-    ];
-    const about = { task: id, agent, note: `x402 payment ${details.transaction}` };
-    await postTransfer(tx, this.db.syntax, { id: `deposit:${id}`, kind: "deposit", ...about, postings });
+  /** The chain has shown that the money of a failed sale can no longer move. */
+  async markLapsed(tx: Transaction, { id, details }: Sale): Promise<void> {
+    await this.#move(tx, id, "failed", { details: { ...details, authorization: undefined } });
+  }
+
+  /** For the commit that stores the task, which holds the ledger's lock. Tells whether the task has been paid for. */
+  async start(tx: Transaction, id: string): Promise<boolean> {
+    if (!(await this.#move(tx, id, "paid", { state: "started", context: "", sealed: null }))) return false;
+    const sale = (await this.find("id", id, tx)) as Sale;
+    await this.#deposit(tx, sale, sale.details.transaction);
     return true;
+  }
+
+  /** Ends a sale whose money has moved and has bought no task. Tells whether it was still as it is given. */
+  owe(sale: Sale, why: string, transaction: string | undefined = sale.details.transaction): Promise<boolean> {
+    const details = { ...sale.details, transaction, refusal: { reason: "unserved", message: why } };
+    return this.db.transaction(async (tx) => {
+      await tx.lock(LEDGER_LOCK);
+      const moved = await this.#move(tx, sale.id, sale.state, { state: "unserved", sealed: null, details });
+      if (moved) await this.#deposit(tx, sale, transaction);
+      return moved;
+    });
   }
 
   /** Tells whether the sale was still as it is given. */
@@ -179,13 +185,23 @@ export class Sales {
   /** The record of a payment stays, as its entries in the ledger do. */
   erase({ where, values }: OwnerMatch): Promise<string[]> {
     return this.db.transaction(async (tx) => {
-      await tx.run(`DELETE FROM sales WHERE state IN ('offered', 'failed') AND (${where})`, values);
-      await tx.run(`UPDATE sales SET context = '' WHERE state = 'unserved' AND (${where})`, values);
+      await tx.run(`DELETE FROM sales WHERE payment IS NULL AND (${where})`, values);
+      await tx.run(`UPDATE sales SET context = '' WHERE state IN ('unserved', 'failed') AND (${where})`, values);
       const open = await tx.all<Row>(`SELECT id FROM sales WHERE sealed IS NOT NULL AND (${where})`, values);
       return open.map(
         ({ id }) => `The message of task ${id} stays until its x402 payment is settled. Erase again then.`,
       );
     });
+  }
+
+  async #deposit(tx: Transaction, sale: Sale, transaction: string | undefined): Promise<void> {
+    const { id, agent, price } = sale;
+    const postings = [
+      { account: payerAccountOf(sale), available: price, reserved: 0 },
+      { account: GRANTS, available: -price, reserved: 0 },
+    ];
+    const about = { task: id, agent, note: `x402 payment ${transaction}` };
+    await postTransfer(tx, this.db.syntax, { id: `deposit:${id}`, kind: "deposit", ...about, postings });
   }
 
   async #insert(tx: Transaction, sale: Sale, inMs: number): Promise<boolean> {

@@ -7,17 +7,18 @@ import type { Database } from "../../db/database.js";
 import type { Job, JobResult } from "../../db/jobs.js";
 import { type BackoffLimits, backoff } from "../../protocol/backoff.js";
 import { A2AError, isError } from "../../protocol/errors.js";
-import { LEDGER_LOCK } from "../billing/accounts.js";
 import { toDecimal } from "../billing/amount.js";
-import type { Chain, Finding } from "./chain.js";
+import { type Chain, causeOf, type Finding } from "./chain.js";
 import type { Facilitator } from "./facilitator.js";
 import { guest } from "./passes.js";
 import { payerAccountOf, type Sale, type Sales } from "./sales.js";
-import type { Payment } from "./terms.js";
+import type { Authorization, Payment } from "./terms.js";
 
 const DELAYS: BackoffLimits = { firstMs: 250, longestMs: 10_000 };
 /** How long a paid task waits for a slot or for its context, before its price is owed. */
 const BUSY_MS = 15 * 60_000;
+/** Between looks at a payment that has failed. The pause is the time since then, so that they are few. */
+const WATCH_PAUSE = { shortestMs: 1000, longestMs: 60 * 60_000 };
 const EXPIRED = {
   reason: "invalid_exact_evm_payload_authorization_valid_before",
   message: "The payment expired before it could be settled.",
@@ -46,33 +47,25 @@ export class Settlements {
     }
     if (sale?.state === "paid")
       return (await this.#start(sale)) ? undefined : { againInMs: backoff(job.attempts, DELAYS) };
+    if (sale?.state === "failed" && sale.details.authorization) return this.#watch(sale, job, signal);
     return sale?.state === "offered" || sale?.state === "failed" ? this.#expire(sale) : undefined;
   }
 
   /** Tells whether the outcome is known and stored. */
   async #settle(sale: Sale, { attempts, commit }: Job, signal: AbortSignal): Promise<boolean> {
-    const { sales, facilitator, chain, log } = this.needs;
-    const { terms } = sale.details;
-    const payment = sales.orderOf(sale).payment as Payment;
-    const unheard = (what: string) => (err: unknown) => {
-      signal.throwIfAborted();
-      // viem's full message quotes the node's URL, which may hold a key.
-      const { message, shortMessage = message } = err as Error & { shortMessage?: string };
-      log.warn({ taskId: sale.id, cause: shortMessage }, `${what} could not say whether an x402 payment is settled`);
-      return undefined;
-    };
+    const { sales, facilitator } = this.needs;
     const paid = (transaction: string): Promise<boolean> => commit((tx) => sales.markPaid(tx, sale, transaction));
-    const look = (): Promise<Finding | undefined> =>
-      chain.look(payment, terms, sale.created).catch(unheard("x402.rpcUrl"));
     // A facilitator refuses a payment that an earlier attempt has made, just as one that cannot be made.
-    const found = attempts > 0 ? await look() : undefined;
+    const found = attempts > 0 ? await this.#look(sale, signal) : undefined;
     if (found?.transaction) return paid(found.transaction);
     if (found?.expired) return commit((tx) => sales.fail(tx, sale, EXPIRED));
-    const said = await facilitator.settle(payment, terms, signal).catch(unheard("The facilitator"));
+    const said = await this.#hear("The facilitator", sale, signal, () =>
+      facilitator.settle(sales.orderOf(sale).payment as Payment, sale.details.terms, signal),
+    );
     if (said?.state === "settled") return paid(said.transaction);
-    // Only in the first attempt is it sure that no transaction is still on its way. Someone else may have sent one.
+    // After the first attempt, an earlier one's transaction may be on its way. Someone else may have sent one, too.
     if (said?.state === "refused" && attempts === 0) {
-      const transaction = (await look())?.transaction;
+      const transaction = (await this.#look(sale, signal))?.transaction;
       return transaction ? paid(transaction) : commit((tx) => sales.fail(tx, sale, said.refusal));
     }
     const named = said?.state === "pending" && said.transaction;
@@ -84,9 +77,9 @@ export class Settlements {
   async #start(sale: Sale): Promise<boolean> {
     const { db, sales, log } = this.needs;
     const dispatcher = this.needs.dispatcher();
-    const { call, address, request } = sales.orderOf(sale);
     const caller = guest(sale.owner);
     try {
+      const { call, address, request } = sales.orderOf(sale);
       const today = await dispatcher.reach(sale.agent, caller, address);
       const [amount, { margin }, payee] = [toDecimal(sale.price), sale.details, today.pricing?.payee];
       const pricing: Agent["pricing"] =
@@ -98,14 +91,44 @@ export class Settlements {
     } catch (err) {
       const busy = isError(err, "TOO_MANY_REQUESTS") || isError(err, "UNSUPPORTED_OPERATION");
       if (isError(err, "UNAVAILABLE") || (busy && db.clock.now() < sale.updated + BUSY_MS)) return false;
-      log.warn({ err, taskId: sale.id }, "A task that was paid for by x402 could not start, so its price is owed");
-      const message = err instanceof A2AError ? (err as A2AError).message : "The server's log has the cause.";
-      await db.transaction(async (tx) => {
-        await tx.lock(LEDGER_LOCK);
-        await sales.deposit(tx, sale.id, { reason: "unserved", message });
-      });
+      const why = err instanceof A2AError ? (err as A2AError).message : "The server's log has the cause.";
+      if (await sales.owe(sale, why)) {
+        log.warn({ err, taskId: sale.id }, "A task that was paid for by x402 could not start, so its price is owed");
+      }
     }
     return true;
+  }
+
+  /** A facilitator also reports a failure if its node has taken the transaction and the reply was lost. */
+  async #watch(sale: Sale, { commit }: Job, signal: AbortSignal): Promise<JobResult | undefined> {
+    const { db, sales, log } = this.needs;
+    const found = await this.#look(sale, signal);
+    if (found?.transaction) {
+      await sales.owe(sale, "The payment arrived after it had been given up.", found.transaction);
+      log.warn({ taskId: sale.id }, "An x402 payment arrived after it had been given up, so it is owed");
+      return undefined;
+    }
+    if (found?.final) await commit((tx) => sales.markLapsed(tx, sale));
+    const { shortestMs, longestMs } = WATCH_PAUSE;
+    return { againInMs: Math.min(shortestMs + db.clock.now() - sale.updated, longestMs) };
+  }
+
+  #look(sale: Sale, signal: AbortSignal): Promise<Finding | undefined> {
+    const { authorization, terms } = sale.details;
+    const look = (): Promise<Finding> => this.needs.chain.look(authorization as Authorization, terms, sale.created);
+    return this.#hear("x402.rpcUrl", sale, signal, look);
+  }
+
+  /** Gives nothing if there is no answer. */
+  async #hear<T>(who: string, { id }: Sale, signal: AbortSignal, ask: () => Promise<T>): Promise<T | undefined> {
+    try {
+      return await ask();
+    } catch (error) {
+      signal.throwIfAborted();
+      const cause = causeOf(error);
+      this.needs.log.warn({ taskId: id, cause }, `${who} could not say whether an x402 payment is settled`);
+      return undefined;
+    }
   }
 
   async #expire(sale: Sale): Promise<JobResult | undefined> {

@@ -2,12 +2,13 @@
 
 import { randomBytes } from "node:crypto";
 import { EVM_NETWORK_CHAIN_ID_MAP } from "@x402/evm/v1";
-import { getAddress, isAddress } from "viem";
+import { getAddress, type Hex, isAddress } from "viem";
 import { z } from "zod";
 import { digestOf } from "../../protocol/ids.js";
 import { isObject } from "../../protocol/json.js";
 import type { Metadata } from "../../protocol/types.js";
 import { MILLION } from "../billing/amount.js";
+import { checkKnownToken } from "../billing/known-tokens.js";
 import type { X402Settings } from "./config.js";
 
 export type Version = 1 | 2;
@@ -23,10 +24,10 @@ const V1_NAMES = new Map(Object.entries(EVM_NETWORK_CHAIN_ID_MAP).map(([name, id
 export interface Terms {
   /** In CAIP-2 form. */
   network: string;
-  asset: `0x${string}`;
+  asset: Hex;
   /** In the token's smallest unit. */
   amount: string;
-  payTo: `0x${string}`;
+  payTo: Hex;
   extra: { name: string; version: string };
   /** The URL that was called. */
   resource: string;
@@ -40,21 +41,22 @@ export interface Refusal {
 }
 
 /** A slip in an address would send every payment to no one. */
-export function checkAddresses({ payTo, asset }: X402Settings): void {
+export function checkSettings({ payTo, asset }: X402Settings): void {
+  checkKnownToken("x402.asset", asset);
   for (const [name, address] of Object.entries({ payTo, "asset.address": asset.address })) {
     if (isAddress(address) || !/[a-f]/.test(address)) continue;
     throw new Error(`x402.${name}: The capitals of this address do not fit its checksum. Look for a slip in it.`);
   }
 }
 
-/** One whole token is one credit. The amount is rounded up, for a token with fewer decimals than a price. */
+/** One whole token is one credit. The price is a whole number of its smallest unit. */
 export function termsFor(
   { payTo, asset }: X402Settings,
   price: number,
   about: Pick<Terms, "resource" | "description">,
 ): Terms {
   const { network, address, decimals, name, version } = asset;
-  const amount = (BigInt(price) * 10n ** BigInt(decimals) + BigInt(MILLION - 1)) / BigInt(MILLION);
+  const amount = (BigInt(price) * 10n ** BigInt(decimals)) / BigInt(MILLION);
   const extra = { name, version };
   return { network, asset: getAddress(address), amount: `${amount}`, payTo: getAddress(payTo), extra, ...about };
 }
@@ -90,7 +92,8 @@ export const salt = (): Metadata => ({
 export const isSalted = (given: unknown): boolean =>
   isObject(given) && isObject(given.extensions) && SALT in given.extensions;
 
-const address = z.string().regex(/^0x[\da-fA-F]{40}$/);
+const hex = (digits: RegExp): z.ZodType<Hex> => z.templateLiteral(["0x", z.string().regex(digits)]);
+const address = hex(/^[\da-fA-F]{40}$/);
 const whole = z.union([z.string(), z.int().transform(String)]).pipe(z.string().regex(/^\d{1,77}$/));
 const kind = z.object({ scheme: z.string(), network: z.string() });
 
@@ -103,7 +106,7 @@ const payload = z.object({
     value: whole,
     validAfter: whole,
     validBefore: whole,
-    nonce: z.string().regex(/^0x[\da-fA-F]{64}$/),
+    nonce: hex(/^[\da-fA-F]{64}$/),
   }),
 });
 
@@ -114,6 +117,9 @@ const payment = z.discriminatedUnion("x402Version", [
 
 export type Payment = z.output<typeof payment>;
 
+/** What a payer has signed. Without the signature it can move no money, and is enough to find the payment on the chain. */
+export type Authorization = Payment["payload"]["authorization"];
+
 export function readPayment(given: unknown): Payment | Refusal {
   const { data, error } = payment.safeParse(given);
   if (data) return data;
@@ -122,7 +128,7 @@ export function readPayment(given: unknown): Payment | Refusal {
   return { reason: "invalid_payload", message: `The payment is not one of x402 1 or 2 by EIP-3009. ${fault}` };
 }
 
-export const payerOf = ({ payload }: Payment): `0x${string}` => getAddress(payload.authorization.from);
+export const payerOf = ({ payload }: Payment): Hex => getAddress(payload.authorization.from);
 
 /** A token honours each nonce of a payer once, whichever version or signature carries it. */
 export const keyOf = ({ payload: { authorization } }: Payment): string =>

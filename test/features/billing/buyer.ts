@@ -6,6 +6,8 @@ import { startShop } from "./shop.js";
 export const [TOKEN, FINE_TOKEN, OTHER_TOKEN, SELLER] = ["a1", "b2", "c3", "d4"].map((byte) => `0x${byte.repeat(20)}`);
 export const HASH = `0x${"ef".repeat(32)}`;
 export const network = "eip155:84532";
+/** On that network. */
+export const USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
 export const assets = [
   { network, address: TOKEN, decimals: 6 },
   { network, address: FINE_TOKEN, decimals: 18 },

@@ -91,6 +91,14 @@ test("a key reads its own account and no other, and cannot grant", async () => {
   expect(await status("POST", `${own}/grants`, { amount: "1" })).toBe(403);
 });
 
+test("keys named platform and agent do not hide the ledger's own accounts", async () => {
+  const shop = await startShop();
+  await shop.customer("platform");
+  await (await shop.customer("agent", "1")).send("");
+  expect(await shop.balance("platform:fees")).toEqual({ account: "platform:fees", available: "0.2", reserved: "0" });
+  expect((await shop.move("withdrawals", "agent:host", { amount: "0.8" })).status).toBe(200);
+});
+
 test("a grant with a reference happens once, and the reference cannot name another amount", async () => {
   const shop = await startShop();
   const grant = (amount: string) => shop.move("grants", "ada", { amount, reference: "invoice 17", note: "née\u0000" });

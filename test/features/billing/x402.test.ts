@@ -2,7 +2,19 @@
 
 import { expect, test } from "vitest";
 import { AT_ONCE, startErrand } from "../../support/server.js";
-import { assets, encode, FINE_TOKEN, HASH, network, OTHER_TOKEN, offer, SELLER, startBuyer, TOKEN } from "./buyer.js";
+import {
+  assets,
+  encode,
+  FINE_TOKEN,
+  HASH,
+  network,
+  OTHER_TOKEN,
+  offer,
+  SELLER,
+  startBuyer,
+  TOKEN,
+  USDC,
+} from "./buyer.js";
 import { SOUND } from "./shop.js";
 
 test("the receipt stays with the task, and what the provider got on the chain counts towards its share", async () => {
@@ -112,6 +124,11 @@ test("a task that is canceled before the demand arrives pays nothing", async () 
   await expect.poll(() => shop.errors).toHaveLength(1);
   expect(shop.signatures).toEqual([]);
   expect(await shop.balance("ada")).toMatchObject({ available: "10", reserved: "0" });
+});
+
+test("wrong decimals for a well-known token stop the start, since a seller could then ask for any sum", async () => {
+  const wallet = { privateKey: HASH, dailyCap: "1", assets: [...assets, { network, address: USDC, decimals: 18 }] };
+  await expect(startErrand({ wallet })).rejects.toThrow("wallet.assets[2].decimals: Expected 6");
 });
 
 test.each([`0x${"ff".repeat(32)}`, "0xdeadbeefcafe"])(

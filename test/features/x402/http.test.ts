@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { PaymentRequiredV1Schema, PaymentRequiredV2Schema } from "@x402/core/schemas";
 import { describe, expect, test } from "vitest";
 import { AT_ONCE, collect, folder, frames, replyOf, say, startErrand, wire } from "../../support/server.js";
+import { USDC } from "../billing/buyer.js";
 import { SOUND } from "../billing/shop.js";
-import { decode, NETWORK, payer, V1_URI, V2_URI } from "./market.js";
+import { assetAt, decode, NETWORK, payer, V1_URI, V2_URI } from "./market.js";
 import { PAY_TO, startSeller, TOKEN } from "./seller.js";
 
 const ownPass = () => `x402_pass_${randomUUID()}`;
@@ -239,6 +240,16 @@ test("what failed, was canceled or could not start is owed, until it is withdraw
   expect(await seller.read("/audit")).toEqual(SOUND);
 });
 
+test("a price that is finer than the token is rounded up, and all that was paid is in the ledger", async () => {
+  const seller = await startSeller({ price: "0.011", x402: { asset: { ...assetAt(TOKEN), decimals: 2 } } });
+  const asked = await wire(seller.a2a, null).post("SendMessage", say("hi"));
+  expect((await asked.json()).error).toContain("This task costs 0.02.");
+  for (const text of ["write", "fail"]) await payer().buy(seller.a2a, say(text));
+  expect(seller.settled).toMatchObject([{ value: "2" }, { value: "2" }]);
+  expect(await seller.owed()).toMatchObject([{ owed: "0.02" }]);
+  expect(await seller.balances()).toMatchObject({ "agent:host": "0.016", "platform:grants": "-0.04" });
+});
+
 test("a paid task waits for a slot, and all payers share those of one key", async () => {
   const seller = await startSeller({ limits: { runningTasksPerKey: 1 }, x402: { replyWithin: "200ms" } });
   const first = await payer().buy(seller.a2a, say("hang", AT_ONCE));
@@ -322,5 +333,6 @@ test("it is off by default, and settings that would lose money stop the start", 
   await expect(startSeller({ x402: { payTo: "0x857b06519E91e3A54538791bDbb0E22373e36b67" } })).rejects.toThrow(
     "checksum",
   );
+  await expect(startSeller({ x402: { asset: assetAt(USDC) } })).rejects.toThrow('x402.asset.name: Expected "USDC"');
   await expect(startSeller({ apiKey: undefined })).rejects.toThrow("has no key yet");
 });

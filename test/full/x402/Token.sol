@@ -5,6 +5,7 @@ pragma solidity ^0.8.24;
 contract Token {
     string public constant name = "Test Dollar";
     string public constant version = "1";
+    uint8 public constant decimals = 6;
 
     mapping(address => uint256) public balanceOf;
     mapping(address => mapping(bytes32 => bool)) public authorizationState;

@@ -70,6 +70,13 @@ export async function startChain() {
       token,
       /** Makes a block that is this far ahead. The chain stays ahead, so keep it below what a signature lasts. */
       skip: (seconds: number) => client.increaseTime({ seconds }).then(() => client.mine({ blocks: 1 })),
+      /** Keeps transactions out of blocks, until the function that it gives is called. */
+      async stall() {
+        await client.setAutomine(false);
+        return () => client.setAutomine(true).then(() => client.mine({ blocks: 1 }));
+      },
+      /** How many transactions wait for a block. */
+      waiting: async () => (await client.getTxpoolStatus()).pending,
       /** Signs an authorization and makes its transfer through another contract, with no facilitator. */
       async transfer(privateKey, message) {
         const domain = { name: "Test Dollar", version: "1", chainId: CHAIN_ID, verifyingContract: token };

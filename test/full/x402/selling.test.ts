@@ -1,12 +1,13 @@
+import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { wrapFetchWithPayment } from "@x402/fetch";
+import Sqlite from "better-sqlite3";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { SOUND, startShop } from "../../features/billing/shop.js";
 import { assetAt, decode, offerAt, payer, serveFacilitator } from "../../features/x402/market.js";
 import { freePort, startPostgres } from "../../support/postgres.js";
 import { runErrand, serveErrand } from "../../support/process.js";
-import { never } from "../../support/receiver.js";
 import { AT_ONCE, folder, replyOf, say, wire } from "../../support/server.js";
 import { NETWORK, startChain } from "./chain.js";
 
@@ -39,20 +40,35 @@ async function site(settings: object) {
   const port = await freePort();
   return {
     url: `http://127.0.0.1:${port}`,
-    serve: () => serveErrand(["--port", `${port}`], { cwd }),
+    serve: (env = {}) => serveErrand(["--port", `${port}`], { cwd, env }),
     runs: () => readFileSync(join(cwd, "runs"), "utf8").length,
-    errand: async (...args: string[]) => JSON.parse((await runErrand([...args, "--json"], { cwd })).stdout),
+    async errand(...args: string[]) {
+      const { code, stdout, stderr } = await runErrand([...args, "--json"], { cwd });
+      expect(code, stderr).toBe(0);
+      return JSON.parse(stdout);
+    },
+    sql(query: string) {
+      const db = new Sqlite(join(cwd, ".errand/errand.db"));
+      try {
+        return db.prepare(query).pluck().all();
+      } finally {
+        db.close();
+      }
+    },
   };
 }
 
-/** Resolves when the facilitator is asked to settle, `before` or `after` it has done so. It never answers that request. */
+/**
+ * Resolves when the facilitator is asked to settle, `before` or `after` it has done so. It goes on with that request only
+ * if the function that this gives is called.
+ */
 function interrupt({ around }, when: "before" | "after") {
-  return new Promise<void>((resolve) => {
+  return new Promise<() => void>((reached) => {
     around.settle = async (act) => {
       around.settle = undefined;
-      if (when === "after") await act();
-      resolve();
-      return never();
+      const settled = when === "after" && (await act());
+      await new Promise<void>((goOn) => reached(goOn));
+      return settled || act();
     };
   });
 }
@@ -99,6 +115,36 @@ test("the official client pays once for each task, though the server is killed b
   expect(sales).toMatchObject(Array(2).fill({ state: "started", payer: ada.address }));
 });
 
+test("a client that signs anew after a kill pays once, though its first payment still waits for a block", async () => {
+  const { ada, facilitator, x402, takings } = await market();
+  const seller = await site({ pricing, x402 });
+  const doomed = await seller.serve();
+  const headers = { "content-type": "application/json", "idempotency-key": randomUUID() };
+  const buy = () =>
+    wrapFetchWithPayment(fetch, ada.client)(`${seller.url}/a2a/message:send`, {
+      method: "POST",
+      headers,
+      body: JSON.stringify(say("hello")),
+    });
+  const resume = await chain.stall();
+  onTestFinished(resume);
+  const lost = expect(buy()).rejects.toThrow();
+  await expect.poll(chain.waiting).toBe(1);
+  await doomed.kill();
+  await lost;
+  await seller.serve();
+  const again = buy();
+  await expect.poll(() => facilitator.calls.settle).toBeGreaterThan(1);
+  expect(await takings()).toBe(0n);
+
+  await resume();
+  const response = await again;
+  expect(replyOf((await response.json()).task)).toBe("HELLO");
+  expect((await chain.receiptOf(decode(response.headers.get("payment-response")).transaction)).status).toBe("success");
+  expect([await takings(), await chain.balanceOf(ada.address), seller.runs()]).toEqual([PRICE, 1_000_000n - PRICE, 1]);
+  expect(await seller.errand("credits", "audit")).toEqual(SOUND);
+});
+
 test("one Errand pays another through the extension once, though either or both are killed as the money moves", async () => {
   const { ada, facilitator, x402, takings } = await market();
   const seller = await site({ pricing, x402 });
@@ -113,13 +159,19 @@ test("one Errand pays another through the extension once, though either or both 
   await buyer.errand("credits", "grant", "env", "1");
   const rounds = [
     ["before", ["seller"]],
+    ["after", ["seller"]],
+    ["before", ["buyer"]],
+    ["after", ["buyer"]],
+    ["before", ["seller", "buyer"]],
     ["after", ["seller", "buyer"]],
   ] as const;
   for (const [paid, [when, victims]] of rounds.entries()) {
     const reached = interrupt(facilitator, when);
     const task = await servers.buyer.agent("shouter").send("hello", AT_ONCE);
-    await reached;
+    const goOn = await reached;
     await Promise.all(victims.map((name) => servers[name].kill()));
+    // A seller that lives must have its answer, and takes the money while the buyer is down.
+    if (!victims.includes("seller")) goOn();
     await Promise.all(victims.map(async (name) => Object.assign(servers, { [name]: await sites[name].serve() })));
     const own = servers.buyer.agent("shouter");
     await expect.poll(() => stateOf(own, task)).toBe("TASK_STATE_COMPLETED");
@@ -132,7 +184,12 @@ test("one Errand pays another through the extension once, though either or both 
     buyer.errand("credits", "balance", "env"),
     ...[buyer, seller].map((one) => one.errand("credits", "audit")),
   ]);
-  expect([left.available, ...audits]).toEqual(["0.9", SOUND, SOUND]);
+  expect([left.available, ...audits]).toEqual(["0.7", SOUND, SOUND]);
+  expect(await chain.balanceOf(ada.address)).toBe(700_000n);
+  expect((await seller.errand("credits", "balance", "agent:host")).available).toBe("0.24");
+  // None went by HTTP 402, which the wallet would have paid as well.
+  const sales = seller.sql("SELECT details FROM sales WHERE payment IS NOT NULL").map((row) => JSON.parse(row));
+  expect(sales).toMatchObject(rounds.map(() => ({ extension: true })));
 });
 
 test("version 1 settles too, and an answer that is lost or only pending is looked up on the chain", async () => {
@@ -167,6 +224,54 @@ test("a payment that someone else takes to the chain ahead of the facilitator st
   expect([replyOf(task), await takings()]).toEqual(["some output", PRICE]);
 });
 
+test("a payment that reaches the chain after the facilitator has reported its failure is owed", async () => {
+  const { ada, facilitator, x402, takings } = await market();
+  const shop = await startShop({ price: "0.05", x402 });
+  const list = async (name: string) => (await shop.api("GET", `/x402/${name}`)).json();
+  const resume = await chain.stall();
+  onTestFinished(resume);
+  let settled: Promise<{ transaction: string }>;
+  // What the official one says if its node takes the transaction and the reply is lost.
+  facilitator.around.settle = async (act) => {
+    settled = act();
+    return { success: false, errorReason: "invalid_exact_evm_transaction_failed", transaction: "" };
+  };
+  const { response, again } = await ada.buy(`${shop.url}/a2a`);
+  expect([response.status, (await list("owed")).debts]).toEqual([402, []]);
+  const { owner } = await shop.host.db.get("SELECT owner FROM sales");
+  await (await shop.host.erasure.eraser()).deleteRest([owner]);
+
+  await expect.poll(chain.waiting).toBe(1);
+  await resume();
+  await expect.poll(() => list("owed")).toMatchObject({ debts: [{ payer: ada.address, owed: "0.05" }] });
+  expect((await list("sales")).sales).toMatchObject([{ state: "unserved", transaction: (await settled).transaction }]);
+  expect((await (await again()).json()).result.task.status.message.parts[0].text).toContain("owes you");
+  expect([await takings(), shop.runs, await shop.read("/audit")]).toEqual([PRICE, [], SOUND]);
+});
+
+test("a payment is not lost with the secret that sealed its message", async () => {
+  const { ada, facilitator, x402, takings } = await market({ replyWithin: "0s" });
+  const seller = await site({ pricing, x402 });
+  const doomed = await seller.serve();
+  const reached = interrupt(facilitator, "after");
+  await ada.buy(`${seller.url}/a2a`);
+  await reached;
+  await doomed.kill();
+  await seller.errand("forget-secret", "--yes");
+  await seller.serve({ ERRAND_SECRET: randomUUID() });
+  await expect.poll(() => seller.sql("SELECT state FROM sales")).toEqual(["unserved"]);
+  expect([await takings(), await seller.errand("x402", "owed")]).toMatchObject([PRICE, { debts: [{ owed: "0.05" }] }]);
+});
+
+test.each([
+  [{ decimals: 2 }, "x402.asset.decimals: Expected 6"],
+  [{ network: "eip155:8453" }, `x402.rpcUrl: This is a node of ${NETWORK}`],
+  [{ address: `0x${"11".repeat(20)}` }, "x402.asset.address: There is no token"],
+])("an asset that does not fit the chain stops the start: %j", async (change, cause) => {
+  const { x402 } = await market({ asset: { ...assetAt(chain.token), ...change } });
+  await expect(startShop({ x402 })).rejects.toThrow(cause);
+});
+
 test("a payment that never settles fails unpaid when it expires, whatever else its payer has sent", async () => {
   const { ada, facilitator, x402, takings } = await market({ replyWithin: "0s" });
   const shop = await startShop({ price: "0.05", x402 });
@@ -189,6 +294,9 @@ test("a payment that never settles fails unpaid when it expires, whatever else i
     expect((await own.get(task.id)).status.message.metadata["x402.payment.error"]).toBe("EXPIRED_PAYMENT");
   }
   expect([await takings(), shop.runs]).toEqual([PRICE, [other.task.id]]);
+  const watched = "SELECT id FROM sales WHERE state = 'failed' AND details LIKE '%\"nonce\"%'";
+  await expect.poll(() => shop.host.db.all(watched)).toEqual([]);
+  expect((await (await shop.api("GET", "/x402/owed")).json()).debts).toEqual([]);
 });
 
 test("two PostgreSQL nodes that get one payment at once settle it once and start one task", async () => {
