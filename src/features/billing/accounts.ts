@@ -26,6 +26,13 @@ const isAccountName = (text: string): boolean => /^[^\p{Cc}\p{Cs}]{1,300}$/u.tes
 export const hasAccount = async (sql: Sql, name: string): Promise<boolean> =>
   isAccountName(name) && !!(await sql.get("SELECT name FROM accounts WHERE name = ?", [name]));
 
+/** The name of an account that differs from this one by its capitals at most. It reads all accounts. */
+export async function accountInAnyCase(sql: Sql, name: string): Promise<string | undefined> {
+  checkAccount(name);
+  return (await sql.get<{ name: string }>("SELECT name FROM accounts WHERE lower(name) = lower(?) LIMIT 1", [name]))
+    ?.name;
+}
+
 export function checkAccount(account: string): void {
   if (!isAccountName(account)) {
     throw invalidField("account", "Expected 1 to 300 characters, with no control character and no space at either end");

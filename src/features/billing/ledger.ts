@@ -7,6 +7,7 @@ import { isDerivedOwner } from "../../protocol/owners.js";
 import { reader } from "../../protocol/requests.js";
 import { ENDED_STATES } from "../../protocol/states.js";
 import {
+  accountInAnyCase,
   BALANCE,
   checkAccount,
   checkCallerAccount,
@@ -14,6 +15,7 @@ import {
   hasAccount,
   LEDGER_LOCK,
   type LedgerRow,
+  PAYER_PREFIX,
   type Posting,
   postTransfer,
 } from "./accounts.js";
@@ -92,6 +94,8 @@ export class Ledger {
    */
   async accountNamed(typed: string): Promise<string> {
     if (!typed.includes(":") || (await hasAccount(this.db, typed))) return typed;
+    // The capitals of an address are only a checksum, which many programs leave out.
+    if (typed.startsWith(`${PAYER_PREFIX}eip155:`)) return (await accountInAnyCase(this.db, typed)) ?? typed;
     return this.owners.idOf(typed).catch((error) => (isError(error, "NOT_FOUND") ? typed : Promise.reject(error)));
   }
 

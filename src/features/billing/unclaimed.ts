@@ -5,7 +5,7 @@ import type { Owners } from "../../access/owners.js";
 import type { Key } from "../../access/shapes.js";
 import type { Sql } from "../../db/database.js";
 import { accountOf, ENV, isDerivedOwner, LOCAL, sponsorOf } from "../../protocol/owners.js";
-import { hasAccount } from "./accounts.js";
+import { accountInAnyCase, hasAccount } from "./accounts.js";
 
 const folded = (name: string): string =>
   name
@@ -39,10 +39,8 @@ async function doubtAboutOwner(sql: Sql, owners: Owners, account: string): Promi
   if (app && owners.isRevoked(account)) return `The key of "${owners.nameOf(account)}" has been revoked.`;
   if (app && account.includes(":") && !app.actsForUsers) return `The key "${app.name}" does not act for users.`;
   if (await hasAccount(sql, account)) return undefined;
-  const near = await sql.get<{ name: string }>("SELECT name FROM accounts WHERE lower(name) = lower(?) LIMIT 1", [
-    account,
-  ]);
-  return near && `"${owners.nameOf(account)}" has no account yet. Did you mean "${owners.nameOf(near.name)}"?`;
+  const near = await accountInAnyCase(sql, account);
+  return near && `"${owners.nameOf(account)}" has no account yet. Did you mean "${owners.nameOf(near)}"?`;
 }
 
 export async function whyUnclaimed(sql: Sql, owners: Owners, account: string): Promise<string | undefined> {

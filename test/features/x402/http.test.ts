@@ -234,7 +234,10 @@ test("what failed, was canceled or could not start is owed, until it is withdraw
   await seller.host.registry.switch("host", { enabled: true });
   const retry = await (await seller.api("POST", `/tasks/${failed.task.id}/retry`)).json();
   await expect.poll(() => stateOf(failed.own, retry)).toBe("TASK_STATE_FAILED");
-  for (let n = 0; n < 2; n++) await seller.move("withdrawals", ada.account, { amount: "0.15", reference: "0xrefund" });
+  for (const account of [ada.account.toLowerCase(), ada.account]) {
+    const refunded = await seller.move("withdrawals", account, { amount: "0.15", reference: "0xrefund" });
+    expect(await refunded.json()).toMatchObject({ account: ada.account, available: "0" });
+  }
   expect(await seller.owed()).toEqual([]);
   expect((await seller.api("POST", `/tasks/${retry.id}/retry`)).status).toBe(402);
   expect(await seller.read("/audit")).toEqual(SOUND);
