@@ -31,6 +31,8 @@ export interface Listing extends Omit<RemoteSettings, "kind" | "authentication">
   sealed?: string;
   /** Absent only for an agent of the config file whose card has never been read. */
   reading?: CardSummary;
+  /** While a new name waits for a review: the one that statements and tasks go on showing. */
+  approvedName?: string;
 }
 
 export interface RemoteAgent extends Agent {
@@ -46,10 +48,35 @@ export interface Handlers {
 
 export const isRemote = (agent: Agent | undefined): agent is RemoteAgent => agent?.kind === REMOTE;
 
+/** Also one that has not been approved. */
+export const latestNameOf = ({ id, listing }: Pick<RemoteAgent, "id" | "listing">): string =>
+  listing.name ?? listing.reading?.about.name ?? id;
+
+/** The skills that every Errand has, each with a tag that tells it from a skill file of the same id. */
+const BUILT_IN_TAGS = new Map([
+  ["directory", "discovery"],
+  ["list-capabilities", "discovery"],
+  ["smart-routing", "models"],
+  ["cost-analysis", "models"],
+  ["quota-management", "models"],
+  ["health-report", "models"],
+  ["provider-discovery", "models"],
+]);
+
+const isBuiltIn = ({ id, tags }: AgentSkill): boolean => tags.some((tag) => tag === BUILT_IN_TAGS.get(id));
+
+/** A remote that is an Errand is listed for its own skills, unless it has only the built-in ones. */
+export function offeredSkillsOf({ reading }: Listing): AgentSkill[] {
+  const all = reading?.skills ?? [];
+  const own = all.filter((skill) => !isBuiltIn(skill));
+  const isErrand = all.some((skill) => skill.id === "directory" && isBuiltIn(skill));
+  return isErrand && own.length > 0 ? own : all;
+}
+
 export function buildAgent(id: string, listing: Listing, trusted: boolean, handlers: Handlers): RemoteAgent {
   const { reading, pricing, payee, methods = [], tags = [] } = listing;
   const about = reading?.about ?? {};
-  const name = listing.name ?? about.name ?? id;
+  const name = listing.approvedName ?? latestNameOf({ id, listing });
   const description = listing.description ?? (about.description || `The ${name} agent`);
   const skills = new Map<string, Skill>();
   const schemas = new Map<string, DataSchemas>();
@@ -75,8 +102,9 @@ export function buildAgent(id: string, listing: Listing, trusted: boolean, handl
   };
 
   const relayed = { resumable: true, run: (task: A2ATask, ctx: SkillContext) => handlers.relay(agent, task, ctx) };
+  const offered = new Set(offeredSkillsOf(listing).map((skill) => skill.id));
   for (const { id, inputSchema, outputSchema, ...skill } of reading?.skills ?? []) {
-    skills.set(id, { ...skill, ...relayed });
+    skills.set(id, { ...skill, hidden: !offered.has(id), ...relayed });
     schemas.set(id, { inputSchema, outputSchema });
   }
   if (!skills.has(DEFAULT_SKILL)) skills.set(DEFAULT_SKILL, { description, tags, hidden: skills.size > 0, ...relayed });

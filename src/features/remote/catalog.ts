@@ -8,9 +8,9 @@ import { A2AError } from "../../protocol/errors.js";
 import { isoTime } from "../../protocol/json.js";
 import type { AgentCard, Caller } from "../../protocol/types.js";
 import { amount, toMillionths } from "../billing/amount.js";
-import { isRemote, type RemoteAgent } from "./agent.js";
+import { isRemote, latestNameOf, offeredSkillsOf, type RemoteAgent } from "./agent.js";
 import { type CallCount, listCallCounts, statsOf } from "./call-stats.js";
-import { changesBetween, findReview, listResubmitted, priceOf, termsOf } from "./reviews.js";
+import { changesBetween, findReview, listResubmitted, millionthsOf, termsOf } from "./reviews.js";
 import { type ListingDetail, type ListingPage, type ListingView, listingView } from "./shapes.js";
 
 export const listingQuery = z.object({
@@ -44,7 +44,7 @@ export interface Viewer {
 /** Lowest first. What has not been measured comes last. */
 const RANKS: Record<ListingQuery["sort"], (view: ListingView) => number> = {
   name: () => 0,
-  price: ({ pricing }) => priceOf(pricing),
+  price: ({ pricing }) => millionthsOf(pricing),
   calls: ({ stats }) => -stats.calls,
   successRate: ({ stats }) => -(stats.successRate ?? -1),
   latency: ({ stats }) => stats.latencyMs?.p50 ?? Number.MAX_SAFE_INTEGER,
@@ -68,7 +68,7 @@ function viewOf(
 ): ListingView {
   const { agent, record, review, enabled } = found;
   const { url, reading, timeout = DEFAULT_TIMEOUT_MS, sealed, pricing, methods = [], tags = [] } = agent.listing;
-  const skills = (reading?.skills ?? []).map(({ id, name, description, tags, inputModes, outputModes }) => ({
+  const skills = offeredSkillsOf(agent.listing).map(({ id, name, description, tags, inputModes, outputModes }) => ({
     ...{ id, name, description, tags },
     inputModes: inputModes ?? reading?.defaultModes?.input ?? null,
     outputModes: outputModes ?? reading?.defaultModes?.output ?? null,
@@ -85,7 +85,7 @@ function viewOf(
   };
   return {
     id: agent.id,
-    name: agent.name,
+    name: latestNameOf(agent),
     description: agent.description,
     status: review,
     enabled,
@@ -108,7 +108,7 @@ function matches(view: ListingView, { q = "", tag, maxPrice, status, only }: Lis
   if (only === "callable" && !(view.enabled && view.status === "approved")) return false;
   if (only === "awaitingReview" && !view.remote?.awaitsReview) return false;
   if (status !== undefined && view.status !== status) return false;
-  if (maxPrice !== undefined && priceOf(view.pricing) > toMillionths(maxPrice)) return false;
+  if (maxPrice !== undefined && millionthsOf(view.pricing) > toMillionths(maxPrice)) return false;
   if (tag && !view.tags.some((one) => folded(one) === folded(tag))) return false;
   const skills = view.skills.flatMap(({ id, name, description }) => [id, name, description]);
   const text =
@@ -175,9 +175,9 @@ export class Catalog {
   }
 
   /** Spaces, punctuation and what cannot be seen do not make a name another. */
-  #namesakesOf({ id, name }: Agent): string[] {
+  #namesakesOf({ id, listing }: RemoteAgent): string[] {
     const bare = (text: string): string => folded(text).replace(/[\p{Z}\p{P}\p{C}]/gu, "");
-    const own = bare(name);
+    const own = bare(latestNameOf({ id, listing }));
     return this.registry.list().flatMap(({ agent }) => (agent.id !== id && bare(agent.name) === own ? agent.id : []));
   }
 }

@@ -17,12 +17,21 @@ import { A2AError, invalidField } from "../../protocol/errors.js";
 import { defined } from "../../protocol/json.js";
 import { accountOf, sponsorOf } from "../../protocol/owners.js";
 import type { Caller } from "../../protocol/types.js";
+import { toDecimal } from "../billing/amount.js";
 import { type CardSummary, isRemote, type Listing, REMOTE } from "./agent.js";
 import { deleteCallCounts } from "./call-stats.js";
 import { type Listed, manages } from "./catalog.js";
 import { listingFields, refuseBothNames, requireAddress, wholeListing, withOwnNames } from "./config.js";
 import type { Remotes } from "./remotes.js";
-import { changesBetween, deleteReview, findReview, needsReview, priceOf, termsOf, updateReview } from "./reviews.js";
+import {
+  changesBetween,
+  deleteReview,
+  findReview,
+  millionthsOf,
+  needsReview,
+  termsOf,
+  updateReview,
+} from "./reviews.js";
 
 const AS_ON_CARD = "null goes back to the one on its card";
 
@@ -74,14 +83,21 @@ const originsOf = ({ url, reading }: Pick<Listing, "url" | "reading">): string[]
 
 /** For the audit log. The rest of a URL may hold a credential. */
 const recordedTerms = (
-  listing: Pick<Listing, "url" | "reading"> & { pricing?: Parameters<typeof priceOf>[0] },
+  listing: Pick<Listing, "url" | "reading"> & { pricing?: Parameters<typeof millionthsOf>[0] },
 ): Record<string, unknown> => ({
   origins: [...new Set(originsOf(listing))],
-  price: priceOf(listing.pricing),
+  price: toDecimal(millionthsOf(listing.pricing)),
 });
 
-const changedMeanwhile = (): A2AError =>
-  new A2AError("CONFLICT", "The listing was changed meanwhile. Look at it again.");
+const isSame = (a: unknown, b: unknown): boolean => JSON.stringify(a) === JSON.stringify(b);
+
+/** Under its latest name, and with the profile that worked in its check. */
+function asApproved({ approvedName: _, ...listing }: Listing, { profile }: CheckReport): Listing {
+  const { reading } = listing;
+  if (!reading || !profile) return listing;
+  const endpoint = { ...reading.endpoint, profile: profile as Endpoint["profile"] };
+  return { ...listing, reading: { ...reading, endpoint } };
+}
 
 async function reviewOf(tx: Transaction, id: string): Promise<Review> {
   return (await listAgentSwitches(tx)).get(id)?.review ?? "approved";
@@ -90,11 +106,12 @@ async function reviewOf(tx: Transaction, id: string): Promise<Review> {
 /** Whether the stored listing is still the one that was read, since a card or a check takes a while. */
 async function isUnchanged(tx: Transaction, { id, definition }: AgentRecord): Promise<boolean> {
   const now = await findAgentRecord(tx, "id", id);
-  return JSON.stringify(now?.definition) === JSON.stringify(definition);
+  return isSame(now?.definition, definition);
 }
 
 async function requireUnchanged(tx: Transaction, record: AgentRecord): Promise<void> {
-  if (!(await isUnchanged(tx, record))) throw changedMeanwhile();
+  if (await isUnchanged(tx, record)) return;
+  throw new A2AError("CONFLICT", "The listing was changed meanwhile. Look at it again.");
 }
 
 /** The life of a listing that is submitted through the API. */
@@ -131,7 +148,7 @@ export class Listings {
     { authentication, ...given }: z.output<typeof amendment>,
     recorder: Recorder,
   ): Promise<void> {
-    const record = this.#own(caller, found);
+    const record = this.#recordToChange(caller, found);
     const before = found.agent.listing;
     // An `a2a_endpoint` stands for both, so it does not outlast its `url`.
     const outlived = before.endpoint === before.url && (given.url ?? before.url) !== before.url;
@@ -152,20 +169,25 @@ export class Listings {
     const changes = changesBetween(termsOf(before), termsOf(definition));
     await this.remotes.base.revision.change(async (tx) => {
       await requireUnchanged(tx, record);
+      const isApproved = (await reviewOf(tx, record.id)) === "approved";
+      const { approved } = await findReview(tx, record.id);
+      const renaming = changes.find(({ term }) => term === "name");
+      if (renaming && (isApproved || approved))
+        definition.approvedName = needsReview(renaming, byAdmin) ? found.agent.name : undefined;
       await saveAgentRecord(tx, { ...record, definition });
       const details = { ...recordedTerms(definition), fields };
       recorder(tx, { action: "listing.update", target: record.id, owner: record.owner, details });
       if (wayTo(definition) !== wayTo(before)) await updateReview(tx, record.id, { report: null, checked: null });
-      if ((await reviewOf(tx, record.id)) !== "approved") return;
+      if (!isApproved) return;
       // Release 1 did not store what it approved.
-      if (!(await findReview(tx, record.id)).approved) await updateReview(tx, record.id, { approved: termsOf(before) });
+      if (!approved) await updateReview(tx, record.id, { approved: termsOf(before) });
       if (changes.some((change) => needsReview(change, byAdmin)))
         await setAgentSwitch(tx, record.id, { review: "pending" });
     });
   }
 
   async remove(caller: Caller, found: Listed, recorder: Recorder): Promise<void> {
-    const { id, owner } = this.#own(caller, found);
+    const { id, owner } = this.#recordToChange(caller, found);
     await this.remotes.base.revision.change(async (tx) => {
       await this.remotes.base.registry.deleteIn(tx, found);
       await deleteCallCounts(tx, id);
@@ -200,7 +222,7 @@ export class Listings {
 
   /** It stays suspended: a pending listing still gets the answers to its questions, which a suspension is to stop. */
   async resubmit(caller: Caller, found: Listed, recorder: Recorder): Promise<void> {
-    const record = this.#own(caller, found);
+    const record = this.#recordToChange(caller, found);
     await this.remotes.base.revision.change(async (tx) => {
       await requireUnchanged(tx, record);
       const review = await reviewOf(tx, record.id);
@@ -232,14 +254,11 @@ export class Listings {
     const report = await this.check({ ...found, agent });
     if (!report.passed && !force) return { approved: false, report };
     await this.remotes.base.revision.change(async (tx) => {
-      const { reading } = agent.listing;
       if (record) await requireUnchanged(tx, record);
       if ((await findReview(tx, id)).suspensions !== suspensions)
         throw new A2AError("CONFLICT", "The listing was suspended during its check, and so was not approved.");
-      if (record && reading && report.profile && report.profile !== reading.endpoint.profile) {
-        const endpoint = { ...reading.endpoint, profile: report.profile as Endpoint["profile"] };
-        await saveAgentRecord(tx, { ...record, definition: { ...agent.listing, reading: { ...reading, endpoint } } });
-      }
+      const definition = asApproved(agent.listing, report);
+      if (record && !isSame(definition, agent.listing)) await saveAgentRecord(tx, { ...record, definition });
       await setAgentSwitch(tx, id, { review: "approved" });
       await updateReview(tx, id, { approved: record ? termsOf(agent.listing) : null, reason: null, resubmitted: null });
       recorder(tx, {
@@ -252,7 +271,7 @@ export class Listings {
     return { approved: true, report };
   }
 
-  #own(caller: Caller, found: Listed): AgentRecord {
+  #recordToChange(caller: Caller, found: Listed): AgentRecord {
     if (!manages(caller, found))
       throw new A2AError("PERMISSION_DENIED", "Only its submitter or an admin may change a listing.");
     if (!found.record) throw new A2AError("CONFLICT", "This listing comes from the config file. Change it there.");

@@ -13,7 +13,7 @@ import { type Change, TERMS, type Term } from "./shapes.js";
 /** Each as a list of lines, which is empty where the listing says nothing. */
 type Terms = Record<Term, string[]>;
 
-export const priceOf = (pricing: { model: string; amount?: string } | undefined): number =>
+export const millionthsOf = (pricing: { model: string; amount?: string } | undefined): number =>
   pricing?.model === "per_call" ? toMillionths(pricing.amount ?? "0") : 0;
 
 export function termsOf(listing: Listing): Terms {
@@ -24,7 +24,7 @@ export function termsOf(listing: Listing): Terms {
     url: [url],
     endpoint: lines(reading?.endpoint.url),
     tenant: lines(reading?.endpoint.tenant),
-    price: [toDecimal(priceOf(pricing))],
+    price: [toDecimal(millionthsOf(pricing))],
     name: lines(shown.name),
     description: lines(shown.description),
     provider: lines(shown.provider?.organization, shown.provider?.url),
@@ -72,7 +72,7 @@ export function needsReview({ term, before, after }: Change, byAdmin: readonly s
   }
 }
 
-export interface ReviewRecord {
+interface ReviewRecord {
   /** As they were at its last approval. */
   approved: Terms | null;
   report: CheckReport | null;

@@ -99,6 +99,13 @@ test("a second suspension stops the approval of a listing that was suspended alr
   expect((await admin("GET", `/${id}`)).status).toBe("suspended");
 });
 
+test("the audit log has a listing's price as its seller wrote it", async () => {
+  const { errand, list } = await market();
+  await list({ url: (await scriptedAgent(done)).url, pricing: price("0.25") });
+  const { records } = await (await errand.api("GET", "/audit?action=listing.submit")).json();
+  expect(records).toMatchObject([{ details: { price: "0.25" } }]);
+});
+
 test("a listing, its review and its earnings stay with a key that is rotated", async () => {
   const { errand, seller, buyerKey, list } = await market();
   const id = await list({ url: (await scriptedAgent(done)).url, pricing: price("1") });
@@ -115,4 +122,27 @@ test("a listing, its review and its earnings stay with a key that is rotated", a
     platformShare: 0.2,
   });
   expect((await errand.api("DELETE", `/listings/${id}`, undefined, key)).status).toBe(204);
+});
+
+test("a statement keeps a listing's approved name until a new one is approved, also after a deletion", async () => {
+  const { errand, admin, seller, buyerKey, list } = await market();
+  const id = await list({ url: (await scriptedAgent(done)).url, pricing: price("1") });
+  await errand.api("POST", "/credits/accounts/buyer/grants", { amount: "5" });
+  await errand.agent(id, buyerKey).send("hi");
+  const stated = async () =>
+    (await (await errand.api("GET", "/credits/accounts/buyer/statement", undefined, buyerKey)).json()).entries[0]
+      .agentName;
+
+  for (const name of ["Bank", "Other bank"]) {
+    expect(await seller("PATCH", `/${id}`, { name })).toMatchObject({ name, status: "pending" });
+    expect(await stated()).toBe("Scripted");
+  }
+  await admin("POST", `/${id}/approve`);
+  expect(await stated()).toBe("Other bank");
+  await admin("PATCH", `/${id}`, { name: "By the admin" });
+  expect(await stated()).toBe("By the admin");
+  await admin("POST", `/${id}/suspend`);
+  await seller("PATCH", `/${id}`, { name: "Last word" });
+  await seller("DELETE", `/${id}`);
+  expect(await stated()).toBe("By the admin");
 });

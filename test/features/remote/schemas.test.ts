@@ -50,3 +50,24 @@ test("schemas beside a skill are kept without the remote's address, and a bad on
   });
   expect((await fetch(url, { headers: { accept: "text/html" } })).status).toBe(200);
 });
+
+test("an Errand's built-in skills are offered only if it has no others, and can still be called by name", async () => {
+  const { errand, buyer, buyerKey, list } = await market();
+  async function offerOf(skills: Record<string, () => string>) {
+    const id = await list({ url: (await startErrand({ apiKey: undefined, skills })).url });
+    const listing = await buyer("GET", `/${id}`);
+    const ids = listing.skills.map(({ id }) => id);
+    expect(listing.card.skills.map(({ id }) => id)).toEqual(ids);
+    return { id, ids, tags: listing.tags };
+  }
+  const { id, ids, tags } = await offerOf({ quote: () => "7", "health-report": () => "Its own" });
+  expect(ids).toEqual(["quote", "health-report"]);
+  expect(tags).not.toContain("discovery");
+  const task = await errand.agent(id, buyerKey).send("hi", { skill: "list-capabilities" });
+  expect(task.status.state).toBe("TASK_STATE_COMPLETED");
+  expect((await offerOf({})).ids).toContain("smart-routing");
+
+  const remote = await startErrand({ apiKey: undefined, skills: { quote: () => "7" } });
+  const alone = errand.agent(await list({ url: `${remote.url}/a2a/host/skills/quote` }), buyerKey);
+  await expect(alone.send("hi", { skill: "list-capabilities" })).rejects.toThrow("list-capabilities");
+});
