@@ -12,8 +12,9 @@ import { Copyable, CopyButton } from "../ui/copy.js";
 import { Segments, Select } from "../ui/form.js";
 import { Badge, Empty, Loaded, Problem } from "../ui/notices.js";
 import { Card, Facts, Page } from "../ui/page.js";
+import { AgentBadge, isCallable, kindOf, useAgentSwitches, useAgents } from "./agent.js";
 import { ListingReview } from "./listing-review.js";
-import { isCallable, kindOf, priceBasisOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
+import { priceBasisOf, priceOf } from "./price.js";
 
 function FrameworkSnippets({ agent, skill }: { agent: AgentDetail; skill: AgentSkill }): VNode {
   const [chosen, setChosen] = useState("Google ADK");
@@ -142,7 +143,7 @@ export function AgentView({ id }: { id: string }): VNode {
     <Page
       title={agent?.name ?? "Agent"}
       up={{ address: "agents", label: "Agents" }}
-      badge={agent && <StandingBadge agent={agent} />}
+      badge={agent && <AgentBadge agent={agent} />}
       lead={agent?.description}
       actions={actions}
     >
@@ -152,6 +153,7 @@ export function AgentView({ id }: { id: string }): VNode {
           <div class="with-aside">
             <div class="stack">
               {agent.kind === "remote" && <ListingReview id={agent.id} />}
+              <Skills agent={agent} />
               <Card title="Address">
                 <Facts
                   facts={{
@@ -161,7 +163,6 @@ export function AgentView({ id }: { id: string }): VNode {
                 />
               </Card>
               <Snippets agent={agent} />
-              <Skills agent={agent} />
               <details class="card">
                 <summary>Agent card</summary>
                 <div class="padded">

@@ -8,8 +8,9 @@ import { Icon } from "../ui/icon.js";
 import { Loaded, Problem } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
 import { Table } from "../ui/table.js";
+import { AgentBadge, kindOf, useAgentSwitches, useAgents } from "./agent.js";
 import { ReviewQueue } from "./listing-review.js";
-import { kindOf, priceOf, StandingBadge, useAgentSwitches, useAgents } from "./standing.js";
+import { priceOf } from "./price.js";
 
 function TurnedOff(): VNode | null {
   const { client } = useSession();
@@ -67,7 +68,7 @@ export function AgentsView(): VNode {
                 { title: "Kind", class: "wide", cell: kindOf },
                 { title: "Skills", class: "number wide", cell: ({ skills }) => count(skills.length) },
                 { title: "Price", class: "number wide", cell: priceOf },
-                { title: "Status", cell: (agent) => <StandingBadge agent={agent} /> },
+                { title: "Status", cell: (agent) => <AgentBadge agent={agent} /> },
                 { title: "Serve", class: "number", cell: switchOf },
               ]}
             />

@@ -5,7 +5,7 @@ import { useResource } from "../api/resource.js";
 import type { Key, Schedule, TaskPage } from "../api/shapes.js";
 import { count, plural } from "../ui/format.js";
 import { Problem } from "../ui/notices.js";
-import { useAgents } from "./standing.js";
+import { useAgents } from "./agent.js";
 
 const SHOWN = 5;
 const UNFINISHED = TASK_STATES.filter((state) => !hasEnded(state));

@@ -5,8 +5,8 @@ import { useResource } from "../api/resource.js";
 import type { Deployment, Providers } from "../api/shapes.js";
 import { ChoiceField, Field, NumberField, type Values } from "../ui/form.js";
 import { Card } from "../ui/page.js";
+import { useAgents } from "./agent.js";
 import { PriceFields, shownPrice, typedPrice } from "./price-fields.js";
-import { useAgents } from "./standing.js";
 
 const TOOL = { name: "find_order", executionType: "webhook", webhookUrl: "https://…" };
 const SCHEMA = { type: "object", properties: { total: { type: "number" } } };

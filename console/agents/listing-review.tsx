@@ -11,7 +11,7 @@ import { Field } from "../ui/form.js";
 import { count, plural } from "../ui/format.js";
 import { Loaded, Problem } from "../ui/notices.js";
 import { Card, Facts } from "../ui/page.js";
-import { priceOf } from "./standing.js";
+import { priceOf } from "./price.js";
 
 export function ReviewQueue(): VNode | null {
   const { listings: [first] = [], totalSize = 0 } =
@@ -105,7 +105,7 @@ function Review({ listing }: { listing: ListingDetail }): VNode {
                 speedOf(listing) && `typically in ${speedOf(listing)}`,
               ]
                 .filter(Boolean)
-                .join(", "),
+                .join(" · "),
             "Suspended for": review?.reason && <span class="reason">{review.reason}</span>,
             Resubmitted: status === "suspended" && remote?.awaitsReview && "Its seller asks for another review",
           }}

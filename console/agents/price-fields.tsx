@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Deployment } from "../api/shapes.js";
 import { ChoiceField, Field, type Values } from "../ui/form.js";
-import { marginPercent } from "./standing.js";
+import { marginPercent } from "./price.js";
 
 type Pricing = Deployment["agent"]["pricing"];
 type Control = "pricing.model" | "pricing.amount" | "pricing.maxAmount" | "pricing.margin";

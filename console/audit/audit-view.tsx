@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { ACTIONS, type AuditPage, type AuditRecord, kindOf, wordDetails } from "../../src/protocol/audit.js";
-import { type NameOf, useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/agent.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import { accountName } from "../keys/credits-view.js";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { type NameOf, useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/agent.js";
 import { path, withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { Balance } from "../api/shapes.js";

@@ -35,15 +35,11 @@ function LimitFields({ of }: { of?: Key }): VNode {
   );
 }
 
-function rolesIn(text: string = ""): string[] {
-  return text.split(",").flatMap((role) => role.trim() || []);
-}
-
-const rightsOf = ({ text }: Values): object => ({
-  roles: rolesIn(text("roles")),
+const rightsOf = ({ text, list }: Values): object => ({
+  roles: list("roles"),
   expires: text("expires") ?? null,
   actsForUsers: text("actsForUsers") === "yes",
-  userRoles: rolesIn(text("userRoles")),
+  userRoles: list("userRoles"),
   deploys: text("deploys") === "yes",
 });
 
@@ -193,7 +189,7 @@ export function RotateDialog({ of, onCreated, onClose }: { of: Key } & Omit<NewK
 
 export function RevokeDialog({ of, onClose }: { of: Key; onClose(): void }): VNode {
   const { client, me } = useSession();
-  const revoke = (): Promise<unknown> => client.send("DELETE", path`/keys/${of.id}`);
+  const revoke = (): Promise<unknown> => client.remove(path`/keys/${of.id}`);
   return (
     <Dialog title={`Revoke ${of.name}?`} verb="Revoke key" dangerous onSubmit={revoke} onClose={onClose}>
       <p>Its calls are refused and its streams end within a second. This cannot be undone.</p>

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { useAgents } from "../agents/standing.js";
+import { useAgents } from "../agents/agent.js";
 import { withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { CreatedKey, Key, Usage } from "../api/shapes.js";
@@ -87,7 +87,7 @@ export function KeysView(): VNode {
       ),
     },
     { title: "Rate limit", class: "number wide", cell: rateOf },
-    { title: "Spent in 30 days", class: "number wide", cell: spendingOf },
+    { title: "On models in 30 days", class: "number wide", cell: spendingOf },
     { title: "Created", class: "number wide muted", cell: ({ createdAt }) => <Ago time={createdAt} /> },
     {
       title: "Actions",

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { priceOf } from "../agents/standing.js";
+import { priceOf } from "../agents/price.js";
 import { path, withQuery } from "../api/client.js";
 import type { Listing, ListingPage } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
@@ -10,7 +10,7 @@ import { Icon } from "../ui/icon.js";
 import { Empty, Loaded } from "../ui/notices.js";
 import { Page } from "../ui/page.js";
 import { Pager } from "../ui/table.js";
-import { speedOf, successOf, UNMEASURED, useListed } from "./listing.js";
+import { speedOf, successOf, useListed } from "./listing.js";
 
 const TYPING_MS = 300;
 const PAGE_SIZE = 24;
@@ -44,7 +44,7 @@ function Measure({ label, value, note }: { label: string; value: string | undefi
     <div>
       <dt>{label}</dt>
       <dd class={value ? "clip" : "clip unknown"}>
-        {value ?? UNMEASURED} {value && note && <small>{note}</small>}
+        {value ?? "No data"} {value && note && <small>{note}</small>}
       </dd>
     </div>
   );

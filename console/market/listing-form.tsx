@@ -22,8 +22,6 @@ const SCHEMES = [
   ["both", "Both"],
 ] as const;
 
-const listOf = (text: string | undefined): string[] => text?.split(",").flatMap((one) => one.trim() || []) ?? [];
-
 function pricingOf(amount: string | undefined): object | undefined {
   if (amount === undefined) return undefined;
   return /^0*\.?0+$/.test(amount) ? { model: "free" } : { model: "per_call", amount };
@@ -38,15 +36,15 @@ function providerOf({ text }: Values): object | undefined {
 
 /** A new listing, or only what was edited of a stored one. There, null goes back to what its card says. */
 function bodyOf(values: Values, stored: boolean): object {
-  const { text, edited } = values;
+  const { text, list, edited } = values;
   const unset = stored ? null : undefined;
   const optional = ["endpoint", "profile", "name", "description", "documentationUrl"];
   const plain = {
     ...Object.fromEntries(optional.map((name) => [name, text(name) ?? unset])),
     url: text("url"),
     timeout: text("timeout"),
-    tags: listOf(text("tags")),
-    methods: listOf(text("methods")),
+    tags: list("tags"),
+    methods: list("methods"),
     pricing: pricingOf(text("pricing")),
   };
   const provider = providerOf(values) ?? unset;

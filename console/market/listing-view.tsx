@@ -3,15 +3,15 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { schemasIn } from "../../src/protocol/data-schemas.js";
-import { isObject } from "../../src/protocol/json.js";
 import type { AgentSkill, Metadata } from "../../src/protocol/types.js";
-import { isFree, priceBasisOf, priceOf } from "../agents/standing.js";
+import { isFree, priceBasisOf, priceOf } from "../agents/price.js";
 import { path, withQuery } from "../api/client.js";
 import type { ListingDetail } from "../api/shapes.js";
 import { useOwnBalance } from "../keys/statement.js";
 import { Json } from "../parts/json.js";
 import { OutsideLink } from "../parts/markdown.js";
 import { Chat, useConversation } from "../playground/chat.js";
+import { readSchema, type Schema } from "../playground/schema.js";
 import { useRoute } from "../shell/router.js";
 import { isVisitor, useSession } from "../shell/session.js";
 import { Copyable } from "../ui/copy.js";
@@ -31,23 +31,22 @@ const MODES = new Map([
   ["*/*", "anything"],
 ]);
 
-const textIn = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
+const MOST_CHOICES = 5;
 
-/** The schema is the seller's, and may hold anything. */
-function Fields({ schema: { properties, required } }: { schema: Metadata }): VNode {
+function wordType({ types, choices }: Schema): string {
+  const allowed = choices && choices.length <= MOST_CHOICES ? choices.map((choice) => JSON.stringify(choice)) : types;
+  return allowed.join(" or ");
+}
+
+function Fields({ schema }: { schema: Metadata }): VNode {
   return (
     <ul class="data-fields">
-      {Object.entries(isObject(properties) ? properties : {}).map(([name, inner]) => {
-        const { type, description } = isObject(inner) ? inner : ({} as Metadata);
-        const types = [type].flat().flatMap((one) => textIn(one) ?? []);
-        const optional = !(Array.isArray(required) && required.includes(name));
-        return (
-          <li key={name}>
-            <code>{name}</code> <small>{[types.join(" or "), optional && "optional"].filter(Boolean).join(", ")}</small>
-            {textIn(description) && <small class="explains">{textIn(description)}</small>}
-          </li>
-        );
-      })}
+      {readSchema(schema).properties.map(({ name, required, schema }) => (
+        <li key={name}>
+          <code>{name}</code> <small>{[wordType(schema), !required && "optional"].filter(Boolean).join(", ")}</small>
+          {schema.description && <small class="explains">{schema.description}</small>}
+        </li>
+      ))}
     </ul>
   );
 }

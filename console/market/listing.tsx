@@ -9,7 +9,7 @@ import { count, duration, percent, plural } from "../ui/format.js";
 import { Badge, Empty, Loaded } from "../ui/notices.js";
 import { Figure } from "../ui/page.js";
 
-export const UNMEASURED = "Not measured";
+const UNMEASURED = "Not measured";
 
 /** All visitors share one rate limit, so their pages do not load again by themselves. */
 export const useListed = <Data,>(route: string): Resource<Data> =>
@@ -72,7 +72,7 @@ export function MeasuredFigures({ listing }: { listing: Listing }): VNode {
       <Figure
         label="Calls"
         value={count(calls)}
-        note={canceled > 0 ? `${count(canceled)} canceled` : "of all callers"}
+        note={canceled > 0 ? `${count(canceled)} canceled` : "from all callers"}
       />
     </>
   );

@@ -2,7 +2,7 @@
 
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { priceOf } from "../agents/standing.js";
+import { priceOf } from "../agents/price.js";
 import { path } from "../api/client.js";
 import type { Change, CheckReport, ListingDetail } from "../api/shapes.js";
 import { useRoute } from "../shell/router.js";
@@ -33,6 +33,7 @@ const OUTCOMES: Record<Check["outcome"], [Tone, string]> = {
 
 /** Before a check, it says what will be checked. */
 export function Checklist({ listing: { review } }: { listing: ListingDetail }): VNode {
+  const hasGap = review?.report?.checks.some(({ outcome }) => outcome === "gap");
   return (
     <div class="stack tight">
       <ul class="list checks" aria-label="Checks">
@@ -51,10 +52,10 @@ export function Checklist({ listing: { review } }: { listing: ListingDetail }): 
       <small>
         {review?.checkedAt && (
           <>
-            Checked <Ago time={review.checkedAt} />. A gap does not stand in the way of approval.{" "}
+            Checked <Ago time={review.checkedAt} />.{" "}
           </>
         )}
-        A check sends the agent real messages.
+        {hasGap && "A gap does not stand in the way of approval. "}A check sends the agent real messages.
       </small>
     </div>
   );
@@ -134,7 +135,7 @@ export function DeleteListing({ listing, after }: { listing: ListingDetail; afte
   const { go } = useRoute();
   const [asking, setAsking] = useState(false);
   if (listing.source !== "api") return null;
-  const remove = (): Promise<void> => client.send("DELETE", path`/listings/${listing.id}`).then(() => go(after));
+  const remove = (): Promise<void> => client.remove(path`/listings/${listing.id}`).then(() => go(after));
   return (
     <>
       <button type="button" class="danger" onClick={() => setAsking(true)}>

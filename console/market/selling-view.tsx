@@ -1,7 +1,7 @@
 // A seller's listings, and what they have earned.
 
 import type { VNode } from "preact";
-import { priceBasisOf, priceOf } from "../agents/standing.js";
+import { priceBasisOf, priceOf } from "../agents/price.js";
 import { path, withQuery } from "../api/client.js";
 import { type Resource, useAction, useResource } from "../api/resource.js";
 import type { Earnings, Listing, ListingDetail, ListingPage } from "../api/shapes.js";
@@ -103,7 +103,7 @@ export function SellingView(): VNode {
 }
 
 /** Where its review stands, if that keeps it off the market. */
-function Standing({ listing }: { listing: ListingDetail }): VNode | null {
+function ReviewNotice({ listing }: { listing: ListingDetail }): VNode | null {
   const { client } = useSession();
   const action = useAction();
   const { id, status, enabled, remote, review } = listing;
@@ -112,7 +112,10 @@ function Standing({ listing }: { listing: ListingDetail }): VNode | null {
   if (status === "approved")
     return <p class="notice plain">An admin has turned it off, so buyers cannot see or call it.</p>;
   const waits = remote?.awaitsReview;
-  const title = waits ? "It is waiting for a reviewer" : "A reviewer has suspended it";
+  const wasListed = !!review?.changes || listing.stats.calls > 0;
+  const title = waits
+    ? "It is waiting for a reviewer"
+    : `A reviewer has ${wasListed ? "suspended it" : "turned it down"}`;
   return (
     <section class={waits ? "callout warn" : "callout bad"} aria-label="Review">
       <h2>{title}</h2>
@@ -200,7 +203,7 @@ export function OwnListingView({ id }: { id: string }): VNode {
           const earned = listing.remote.submittedBy === me.name ? earnings && earnedBy(earnings, listing) : undefined;
           return (
             <>
-              <Standing listing={listing} />
+              <ReviewNotice listing={listing} />
               <dl class="card figures">
                 {earned && (
                   <Figure

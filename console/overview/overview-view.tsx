@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { type NameOf, useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/agent.js";
 import { withQuery } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { Outcomes, Overview, Spending, Usage } from "../api/shapes.js";
@@ -13,7 +13,6 @@ import { Table } from "../ui/table.js";
 import { Chart, type Series } from "./chart.js";
 import { ProviderCard } from "./providers.js";
 
-const EVERY_MS = 5000;
 const HOUR = 3_600_000;
 const RANGES = [
   ["1h", "1 hour"],
@@ -161,9 +160,9 @@ export function OverviewView(): VNode {
   const { query, refine } = useRoute();
   const [range] = RANGES.find(([name]) => name === query.get("range")) ?? RANGES[1];
   const agent = query.get("agent") ?? "";
-  const overview = useResource<Overview>(withQuery("/overview", { range, agent }), EVERY_MS);
+  const overview = useResource<Overview>(withQuery("/overview", { range, agent }));
   // Spending is added up by the hour, so its shortest range is a day.
-  const usage = useResource<Usage>(withQuery("/usage", { range: range === "1h" ? "1d" : range, agent }), EVERY_MS);
+  const usage = useResource<Usage>(withQuery("/usage", { range: range === "1h" ? "1d" : range, agent }));
   const spending = range === "1h" ? "Spending in 24 hours" : "Spending";
   const { data: { agents = [] } = {}, nameOf } = useAgents();
   // The address may name one that has been deleted.
@@ -234,7 +233,7 @@ export function OverviewView(): VNode {
                 title={range === "1h" ? "Spent in 24 h" : "Spent"}
                 nameOf={nameOf}
               />
-              <ProviderCard everyMs={EVERY_MS} />
+              <ProviderCard />
             </div>
           </>
         )}

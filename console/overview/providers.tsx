@@ -44,10 +44,10 @@ function ProviderHealth({ provider }: { provider: Provider }): VNode {
   );
 }
 
-export function ProviderCard({ everyMs }: { everyMs: number }): VNode {
+export function ProviderCard(): VNode {
   return (
     <Card title="Providers" flush>
-      <Loaded of={useResource<Providers>("/providers", everyMs)}>
+      <Loaded of={useResource<Providers>("/providers")}>
         {({ providers }) =>
           providers.length === 0 ? (
             <Empty title="No model providers">

@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
-import type { AgentCard, AgentSkill, Part } from "../../src/protocol/types.js";
+import { schemasIn } from "../../src/protocol/data-schemas.js";
+import type { AgentCard, AgentSkill, Metadata, Part } from "../../src/protocol/types.js";
 import { tooLargeInline, type Uploads, uploadsOf } from "../../src/protocol/uploads.js";
-import { dataSchemaOf } from "../../src/server/pages/snippets.js";
 import { type Client, withQuery } from "../api/client.js";
 import { useAction } from "../api/resource.js";
 import { useSession } from "../shell/session.js";
@@ -12,10 +12,11 @@ import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import type { Conversation } from "./conversation.js";
 import { Draft } from "./draft.js";
-import { readSchemaFields, type Schema, SchemaFields, schemaOf } from "./schema-form.js";
+import { schemaOf } from "./schema.js";
+import { readSchemaFields, SchemaFields } from "./schema-form.js";
 import { asks } from "./turn.js";
 
-const ANY_JSON: Schema = {};
+const ANY_JSON: Metadata = {};
 
 const about = ({ name, type }: File): Part => ({ filename: name, mediaType: type || "application/octet-stream" });
 
@@ -125,7 +126,7 @@ export function Composer({ conversation, card, skill }: Props): VNode {
   const [switched, setSwitched] = useState<string>();
   const answering = (asking?.skill === skill.id) !== (switched === situation) ? asking : undefined;
   // A skill's schema is for the message that starts a task. An answer has the shape that its question asks for.
-  const ownSchema = answering ? schemaOf(question) : dataSchemaOf(card, skill.id);
+  const ownSchema = answering ? schemaOf(question) : schemasIn(card, skill.id).inputSchema;
   const schema = ownSchema ?? (withData ? ANY_JSON : undefined);
   const dataName = ownSchema ? `${anyData} ${answering ? question?.messageId : skill.id}` : anyData;
 

@@ -1,8 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useSession } from "../shell/session.js";
-
-type Control = HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement;
+import type { Control } from "../ui/faults.js";
 
 /** Keeps what is typed into its controls under `name`, and puts it back. Nothing is kept while they are all empty. */
 export function Draft({ name, children }: { name: string; children: ComponentChildren }): VNode {

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect } from "preact/hooks";
 import type { AgentSkill } from "../../src/protocol/types.js";
-import { isCallable, useAgents } from "../agents/standing.js";
+import { isCallable, useAgents } from "../agents/agent.js";
 import { path } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { AgentDetail } from "../api/shapes.js";

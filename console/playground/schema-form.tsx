@@ -1,27 +1,8 @@
 import type { VNode } from "preact";
-import { isObject } from "../../src/protocol/json.js";
-import type { Message } from "../../src/protocol/types.js";
+import type { Metadata } from "../../src/protocol/types.js";
 import { Field, type Values } from "../ui/form.js";
 import { sentenceCase } from "../ui/format.js";
-
-/** As much of JSON Schema as becomes a field of its own. Anything else is typed as JSON. */
-export interface Schema {
-  type?: string | string[];
-  title?: string;
-  description?: string;
-  properties?: Record<string, Schema>;
-  required?: string[];
-  enum?: unknown[];
-  default?: unknown;
-  minimum?: number;
-  maximum?: number;
-}
-
-/** Of the data that a question wants, if it says. */
-export function schemaOf(question: Pick<Message, "metadata"> | undefined): Schema | undefined {
-  const schema = question?.metadata?.schema;
-  return isObject(schema) ? schema : undefined;
-}
+import { readSchema, type Schema } from "./schema.js";
 
 interface Slot {
   schema: Schema;
@@ -41,14 +22,17 @@ const labelOf = ({ schema, trail }: Slot): string =>
     (trail.at(-1) ?? "data").replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`).replaceAll("_", " "),
   );
 
+/** A value that may be of several types is typed as JSON. */
+const typeOf = ({ types }: Schema): string | undefined => (types.length === 1 ? types[0] : undefined);
+
 const choicesOf = (schema: Schema): unknown[] | undefined =>
-  schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined);
+  schema.choices ?? (typeOf(schema) === "boolean" ? [true, false] : undefined);
 
 function childrenOf({ schema, trail, required, inOptional }: Slot): Slot[] {
-  return Object.entries(schema.properties ?? {}).map(([name, inner]) => ({
-    schema: inner,
-    trail: [...trail, name],
-    required: schema.required?.includes(name) ?? false,
+  return schema.properties.map((property) => ({
+    schema: property.schema,
+    trail: [...trail, property.name],
+    required: property.required,
     inOptional: inOptional || !required,
   }));
 }
@@ -64,22 +48,23 @@ function Control({ slot }: { slot: Slot }): VNode {
     return (
       <select {...common}>
         <option value="">{placeholder ? `Default (${placeholder})` : ""}</option>
-        {choices.map((choice) => (
-          <option key={shown(choice)} value={JSON.stringify(choice)}>
+        {choices.map((choice, index) => (
+          <option key={index} value={JSON.stringify(choice)}>
             {shown(choice)}
           </option>
         ))}
       </select>
     );
   }
-  if (schema.type === "string") return <input {...common} placeholder={placeholder} autocomplete="off" />;
-  if (schema.type !== "number" && schema.type !== "integer") {
+  const type = typeOf(schema);
+  if (type === "string") return <input {...common} placeholder={placeholder} autocomplete="off" />;
+  if (type !== "number" && type !== "integer") {
     return <textarea {...common} class="mono" rows={1} placeholder={placeholder ?? "JSON"} />;
   }
-  const step = schema.type === "integer" ? 1 : "any";
-  return (
-    <input {...common} type="number" step={step} min={schema.minimum} max={schema.maximum} placeholder={placeholder} />
-  );
+  // A browser counts its steps from the minimum.
+  const [step, min] =
+    type === "integer" ? [1, schema.minimum && Math.ceil(schema.minimum)] : (["any", schema.minimum] as const);
+  return <input {...common} type="number" step={step} min={min} max={schema.maximum} placeholder={placeholder} />;
 }
 
 function Fields({ slot }: { slot: Slot }): VNode {
@@ -105,7 +90,7 @@ function Fields({ slot }: { slot: Slot }): VNode {
 function read(slot: Slot, values: Values): unknown {
   const children = childrenOf(slot);
   if (children.length === 0) {
-    const type = choicesOf(slot.schema) ? "json" : slot.schema.type;
+    const type = choicesOf(slot.schema) ? "json" : typeOf(slot.schema);
     if (type === "string") return values.text(nameOf(slot));
     return type === "number" || type === "integer"
       ? values.number(nameOf(slot))
@@ -117,16 +102,14 @@ function read(slot: Slot, values: Values): unknown {
   return members.length > 0 || (slot.required && !slot.inOptional) ? Object.fromEntries(members) : undefined;
 }
 
-const rootOf = (schema: Schema): Slot => ({
-  schema,
-  trail: [],
-  required: schema.type !== undefined,
-  inOptional: false,
-});
+function rootOf(json: Metadata): Slot {
+  const schema = readSchema(json);
+  return { schema, trail: [], required: schema.types.length > 0, inOptional: false };
+}
 
-export function SchemaFields({ schema }: { schema: Schema }): VNode {
+export function SchemaFields({ schema }: { schema: Metadata }): VNode {
   return <Fields slot={rootOf(schema)} />;
 }
 
 /** The data part that the fields hold. */
-export const readSchemaFields = (schema: Schema, values: Values): unknown => read(rootOf(schema), values);
+export const readSchemaFields = (schema: Metadata, values: Values): unknown => read(rootOf(schema), values);

@@ -68,7 +68,7 @@ export function TurnView({ turn, next }: { turn: Turn; next: Turn | undefined })
         {said && !running && !repeats(said, artifacts) && <Parts parts={said} />}
         <Problem error={trouble && new Error(trouble.message)} />
         {status && (
-          <div class="row standing" role="status">
+          <div class="row turn-state" role="status">
             {past ? <Badge tone="plain">{past}</Badge> : <StateBadge state={status.state} />}
             {runs(turn) && <small class="clip">{textOf(said ?? [])}</small>}
             {me.admin && (

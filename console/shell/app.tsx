@@ -23,7 +23,8 @@ import { confirmLeaving } from "../ui/unsaved.js";
 import { Kept } from "./kept.js";
 import { ProfileView } from "./profile-view.js";
 import { RouteContext, useAddress, useRoute } from "./router.js";
-import { type Door, isVisitor, SessionContext, useSession, useStanding } from "./session.js";
+import { Sections } from "./sections.js";
+import { isVisitor, type SessionActions, SessionContext, useSession, useSessionState } from "./session.js";
 import { SignIn } from "./sign-in.js";
 import { ThemeButton } from "./theme.js";
 
@@ -124,7 +125,7 @@ function Shell({ onSignIn }: { onSignIn?(): void }): VNode {
   const inConsole = segments[0] === "new-agent" ? "agents" : (segments[0] ?? (me.admin ? "./" : "inbox"));
   const section = inMarket ? marketSectionOf(segments) : inConsole;
   const ofConsole = me.admin ? SECTIONS : COMMON_SECTIONS;
-  const sections = inMarket ? [...MARKET_SECTIONS, ...(me.admin ? [CONSOLE] : [])] : ofConsole;
+  const ofMarket = isVisitor(me) ? MARKET_SECTIONS : [...MARKET_SECTIONS, me.admin ? CONSOLE : INBOX];
   // As a page load would, so that the keyboard and a screen reader begin at the new view.
   useEffect(() => {
     if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
@@ -137,14 +138,7 @@ function Shell({ onSignIn }: { onSignIn?(): void }): VNode {
           <img src={mark} alt="" width="24" height="24" />
           {inMarket ? "Errand Market" : "Errand"}
         </a>
-        <nav aria-label="Sections">
-          {sections.map(({ address, icon, label }) => (
-            <a key={address} href={address} aria-current={address === section ? "page" : undefined}>
-              <Icon name={icon} />
-              {label}
-            </a>
-          ))}
-        </nav>
+        <Sections sections={inMarket ? ofMarket : ofConsole} current={section} />
         <div class="who">
           {isVisitor(me) ? (
             <button type="button" class="enter" onClick={onSignIn}>
@@ -179,7 +173,7 @@ function Shell({ onSignIn }: { onSignIn?(): void }): VNode {
 }
 
 /** A public market shows its listings, and asks for a sign-in only when that is needed. */
-function SignedOut({ door, problem }: { door: Door; problem: Error | undefined }): VNode | null {
+function SignedOut({ actions, problem }: { actions: SessionActions; problem: Error | undefined }): VNode | null {
   const { inMarket, segments, go } = useRoute();
   const visit = useVisit(inMarket);
   const [asking, setAsking] = useState(problem !== undefined);
@@ -187,7 +181,7 @@ function SignedOut({ door, problem }: { door: Door; problem: Error | undefined }
   const mayLook = inMarket && isForVisitors(patternOf(segments));
   if (visit && mayLook && !asking) {
     return (
-      <SessionContext value={{ ...visit, ...door, kept: new Kept(visit.me.id) }}>
+      <SessionContext value={{ ...visit, ...actions, kept: new Kept(visit.me.id) }}>
         <Shell onSignIn={() => setAsking(true)} />
       </SessionContext>
     );
@@ -196,22 +190,29 @@ function SignedOut({ door, problem }: { door: Door; problem: Error | undefined }
     setAsking(false);
     if (!mayLook) go("../market");
   }
-  return <SignIn door={door} problem={problem} inMarket={inMarket} onVisit={inMarket && visit ? onVisit : undefined} />;
+  return (
+    <SignIn
+      signIn={actions.signIn}
+      problem={problem}
+      inMarket={inMarket}
+      onVisit={inMarket && visit ? onVisit : undefined}
+    />
+  );
 }
 
 export function App(): VNode | null {
   // First, since the return from an issuer changes the address.
-  const [standing, door] = useStanding();
+  const [state, actions] = useSessionState();
   const route = useAddress();
-  if (!standing) return null;
+  if (!state) return null;
   return (
     <RouteContext value={route}>
-      {standing.session ? (
-        <SessionContext value={{ ...standing.session, ...door }}>
+      {state.session ? (
+        <SessionContext value={{ ...state.session, ...actions }}>
           <Shell />
         </SessionContext>
       ) : (
-        <SignedOut door={door} problem={standing.problem} />
+        <SignedOut actions={actions} problem={state.problem} />
       )}
     </RouteContext>
   );

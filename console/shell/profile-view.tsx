@@ -17,7 +17,7 @@ export function ProfileView(): VNode {
             Roles: roles.join(", ") || "None",
             Admin: admin ? "Yes" : "No",
             "Owner's id": <code>{id}</code>,
-            "Credit account": account !== id && account,
+            "Credit account": <a href="../market/credits">{account === id ? name : account}</a>,
             "Signed in until": expiresAt && moment(expiresAt),
           }}
         />

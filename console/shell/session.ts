@@ -18,7 +18,7 @@ export interface Session {
   kept: Kept;
 }
 
-export interface Door {
+export interface SessionActions {
   /** Takes a key or an issuer's token. */
   signIn(key: string | undefined): Promise<void>;
   /** Goes on with the key that a request is making, though that request ends the present one. It never rejects. */
@@ -27,14 +27,14 @@ export interface Door {
 }
 
 /** No session and no problem means that nobody has signed in yet. */
-type Standing = { session?: Session; problem?: Error };
+type SessionState = { session?: Session; problem?: Error };
 
 /** Between the console's tabs: a new one asks for the key, and a sign-out reaches them all. */
 type Notice = "wanted" | "left" | { key: string };
 
-export const SessionContext = createContext<(Session & Door) | undefined>(undefined);
+export const SessionContext = createContext<(Session & SessionActions) | undefined>(undefined);
 
-export const useSession = (): Session & Door => useContext(SessionContext) as Session & Door;
+export const useSession = (): Session & SessionActions => useContext(SessionContext) as Session & SessionActions;
 
 /** Someone who looks at a public market without having signed in. */
 export const isVisitor = ({ credential, open }: Me): boolean => credential === "none" && !open;
@@ -58,14 +58,14 @@ function endOf(credential: Me["credential"], { message }: Error): Error {
 }
 
 /** Undefined until the server has said whether it takes the stored key, or needs none. */
-export function useStanding(): [Standing | undefined, Door] {
-  const [standing, setStanding] = useState<Standing>();
+export function useSessionState(): [SessionState | undefined, SessionActions] {
+  const [state, setState] = useState<SessionState>();
   const [redeem] = useState(takeCallback);
   const changing = useRef(false);
 
   function leave(problem?: Error): void {
     sessionStorage.removeItem(STORED_KEY);
-    setStanding({ problem });
+    setState({ problem });
   }
 
   function leaveForGood(): void {
@@ -85,14 +85,14 @@ export function useStanding(): [Standing | undefined, Door] {
       keepDrafts(kept);
       leave(endOf(me.credential, refusal));
     });
-    setStanding({ session: { client, me, kept } });
+    setState({ session: { client, me, kept } });
   }
 
   async function changeKey(making: Promise<{ key: string }>): Promise<void> {
     changing.current = true;
     const key = (await making.catch(() => undefined))?.key;
     // If the server cannot be asked now, a sign-out would take the new key off the screen.
-    if (key) await signIn(key).catch(() => standing?.session && enter(key, standing.session.me));
+    if (key) await signIn(key).catch(() => state?.session && enter(key, state.session.me));
     changing.current = false;
   }
 
@@ -102,7 +102,7 @@ export function useStanding(): [Standing | undefined, Door] {
   useEffect(() => {
     const resume = (key: string | undefined): void =>
       void signIn(key).catch((problem: ApiError) => {
-        if (problem.status !== 401) return setStanding({ problem });
+        if (problem.status !== 401) return setState({ problem });
         leave(
           key ? endOf(sessionStorage.getItem(STORED_CREDENTIAL) === "token" ? "token" : "key", problem) : undefined,
         );
@@ -124,10 +124,10 @@ export function useStanding(): [Standing | undefined, Door] {
   }, []);
 
   function signOut(): void {
-    if (standing?.session?.me.credential === "token") revokeToken(standing.session.client);
+    if (state?.session?.me.credential === "token") revokeToken(state.session.client);
     tell("left");
     leaveForGood();
   }
 
-  return [standing, { signIn, changeKey, signOut }];
+  return [state, { signIn, changeKey, signOut }];
 }

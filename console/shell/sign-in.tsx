@@ -4,24 +4,24 @@ import mark from "../icon.svg";
 import { Field, Form } from "../ui/form.js";
 import { Problem } from "../ui/notices.js";
 import { beginSignIn, listIssuers } from "./issuer-sign-in.js";
-import type { Door } from "./session.js";
+import type { SessionActions } from "./session.js";
 import { ThemeButton } from "./theme.js";
 
 interface Props {
-  door: Door;
+  signIn: SessionActions["signIn"];
   problem: Error | undefined;
   inMarket: boolean;
   /** Leads back to a public market. */
   onVisit?: (() => void) | undefined;
 }
 
-export function SignIn({ door, problem, inMarket, onVisit }: Props): VNode {
+export function SignIn({ signIn, problem, inMarket, onVisit }: Props): VNode {
   const action = useAction();
   const { data: issuers = [] } = usePolled("issuers", listIssuers);
   return (
     <main class="sign-in">
       <ThemeButton />
-      <Form class="card padded" action={action} disposable onSubmit={({ text }) => door.signIn(text("key"))}>
+      <Form class="card padded" action={action} disposable onSubmit={({ text }) => signIn(text("key"))}>
         <img src={mark} alt="" width="36" height="36" />
         <h1>Sign in to {inMarket ? "the market" : "Errand"}</h1>
         {issuers.map((name) => (

@@ -4,7 +4,7 @@ import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { PARKED_STATES, PHASES, RUNNING_STATES } from "../../src/protocol/states.js";
 import type { TaskState } from "../../src/protocol/types.js";
-import type { NameOf } from "../agents/standing.js";
+import type { NameOf } from "../agents/agent.js";
 import { path } from "../api/client.js";
 import { useResource } from "../api/resource.js";
 import type { AgentSummary, Key, TaskSummary } from "../api/shapes.js";

@@ -5,7 +5,7 @@ import { isObject } from "../../src/protocol/json.js";
 import type { StoredError } from "../../src/protocol/log.js";
 import { textOf } from "../../src/protocol/parts.js";
 import { isParked } from "../../src/protocol/states.js";
-import type { NameOf } from "../agents/standing.js";
+import type { NameOf } from "../agents/agent.js";
 import { path } from "../api/client.js";
 import type { ShownPart, TimelineItem } from "../api/shapes.js";
 import { Json } from "../parts/json.js";
@@ -77,7 +77,11 @@ export function toolInputs(items: readonly TimelineItem[]): Map<unknown, unknown
   return new Map(said.map(({ toolCallId, input }) => [toolCallId, input]));
 }
 
-function headingOf(kind: Item<"begin">["kind"], name: string, { nameOf }: Context): Pick<Shown, "icon" | "title"> {
+function headingOf(
+  kind: Item<"begin">["kind"],
+  name: string,
+  { nameOf, inputs }: Context,
+): Pick<Shown, "icon" | "title"> {
   switch (kind) {
     case "step":
     case "call":
@@ -89,7 +93,7 @@ function headingOf(kind: Item<"begin">["kind"], name: string, { nameOf }: Contex
     case "callback":
       return { icon: "clock", title: `Wait for ${name}` };
     case "question":
-      return { icon: "question", title: `Question ${name}` };
+      return { icon: "question", title: inputs.has(name) ? "Question" : `Question ${name}` };
     case "spawn":
       return { icon: "child", title: `Child at ${nameOf(name)}` };
     case "child":

@@ -2,15 +2,15 @@
 
 import { isObject } from "../../src/protocol/json.js";
 import { hasEnded } from "../../src/protocol/states.js";
-import type { NameOf } from "../agents/standing.js";
+import type { NameOf } from "../agents/agent.js";
 import { path } from "../api/client.js";
 import type { ModelCall, Spending, TaskSummary, TimelineItem } from "../api/shapes.js";
 import { duration, exactDollars, spent, tokens } from "../ui/format.js";
 import { STATE_TONES, stateLabel } from "../ui/notices.js";
 import { Facts } from "../ui/page.js";
 import { dataIn, type Item, type Shown, shownOf, toolInputs } from "./log-moments.js";
+import { ageOf } from "./task.js";
 import type { Story } from "./task-story.js";
-import { ageOf } from "./tasks-view.js";
 
 export interface Moment extends Shown {
   key: string;

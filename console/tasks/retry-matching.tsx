@@ -11,7 +11,7 @@ import { count, plural } from "../ui/format.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import type { Filter } from "./filters.js";
-import { titleOf } from "./waiting.js";
+import { titleOf } from "./task.js";
 
 const REFUSALS_SHOWN = 20;
 const RATE_LIMITED_MS = 1000;

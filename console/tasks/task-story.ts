@@ -43,7 +43,8 @@ function extend(known: readonly TimelineItem[], added: readonly TimelineItem[]):
   return items;
 }
 
-const standingOf = ({ phase, waitingFor, retriedAs }: TimelinePage | TaskDetail): string =>
+/** What may change without a new entry in the log. */
+const unloggedStateOf = ({ phase, waitingFor, retriedAs }: TimelinePage | TaskDetail): string =>
   JSON.stringify([phase, waitingFor, retriedAs]);
 
 async function catchUp(
@@ -60,7 +61,7 @@ async function catchUp(
   let { items, from, lastSeq } = goesOn ? known.timeline : { items: [], from: 0, lastSeq: 0 };
   let page = await pageAfter(lastSeq);
   // The whole output comes with the detail, so it is asked for only when there is something new.
-  const same = goesOn && page.lastSeq === lastSeq && standingOf(page) === standingOf(known.detail);
+  const same = goesOn && page.lastSeq === lastSeq && unloggedStateOf(page) === unloggedStateOf(known.detail);
   const detail = same && lastSeq <= known.detail.seq ? known.detail : await get<TaskDetail>(path`/tasks/${id}`);
   if (page.more && detail.seq - page.lastSeq > reach) {
     [items, from] = [[], detail.seq - reach];

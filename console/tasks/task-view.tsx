@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { hasEnded } from "../../src/protocol/states.js";
 import type { Artifact, Message, TaskState } from "../../src/protocol/types.js";
-import { type NameOf, publicIdOf, useAgents } from "../agents/standing.js";
+import { type NameOf, publicIdOf, useAgents } from "../agents/agent.js";
 import { path, withQuery } from "../api/client.js";
 import { useAction } from "../api/resource.js";
 import type { TaskDetail, TaskUsage } from "../api/shapes.js";
@@ -19,12 +19,12 @@ import { Card, Facts, Page } from "../ui/page.js";
 import { Labels } from "./labels.js";
 import { TaskQuestions } from "./question.js";
 import { Resume } from "./resume.js";
+import { ageOf, titleOf, waitsOf } from "./task.js";
 import { TaskActions } from "./task-actions.js";
 import { type Story, useStory } from "./task-story.js";
-import { ageOf } from "./tasks-view.js";
 import { Thrown } from "./thrown.js";
 import { Timeline } from "./timeline.js";
-import { titleOf, Waiting } from "./waiting.js";
+import { Waiting } from "./waiting.js";
 import { TaskWebhooks } from "./webhooks.js";
 
 const MOST_ARTIFACTS = 50;
@@ -165,7 +165,7 @@ export function TaskView({ id }: { id: string }): VNode {
   const { client } = useSession();
   const story = useStory(id);
   const download = useAction();
-  const { nameOf } = useAgents();
+  const { data: { agents = [] } = {}, nameOf } = useAgents();
   const detail = story.data?.detail;
 
   async function save(): Promise<void> {
@@ -192,7 +192,7 @@ export function TaskView({ id }: { id: string }): VNode {
       <Loaded of={story}>
         {(data) => {
           const { status, artifacts = [], history } = data.detail.task;
-          const { waitingFor } = data.detail;
+          const waitingFor = waitsOf(data.detail, agents);
           const echoed = status.state === "TASK_STATE_COMPLETED" && repeats(status.message?.parts ?? [], artifacts);
           const request = history?.[0]?.parts ?? [];
           // The title says it all, unless there is more to the request than a short line.

@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { hasEnded, hasStopped } from "../../src/protocol/states.js";
+import { hasStopped } from "../../src/protocol/states.js";
 import type { TaskState } from "../../src/protocol/types.js";
-import { type NameOf, useAgents } from "../agents/standing.js";
+import { type NameOf, useAgents } from "../agents/agent.js";
 import { path, withQuery } from "../api/client.js";
 import { ONCE, useResource } from "../api/resource.js";
 import type { TaskPage, TaskSummary } from "../api/shapes.js";
@@ -14,15 +14,11 @@ import { type Column, Pager, Table } from "../ui/table.js";
 import { Filters, filterOf, GoToTask } from "./filters.js";
 import { Labels } from "./labels.js";
 import { RetryMatching } from "./retry-matching.js";
-import { standingOf, titleOf } from "./waiting.js";
+import { ageOf, titleOf, waitsOf } from "./task.js";
+import { wordPhase } from "./waiting.js";
 
 const EVERY_MS = 2000;
 const LABELS_SHOWN = 4;
-
-/** Until its end, or until now. */
-export function ageOf({ state, createdAt, updatedAt }: TaskSummary): number {
-  return (hasEnded(state) ? Date.parse(updatedAt) : Date.now()) - Date.parse(createdAt);
-}
 
 interface CellProps {
   task: TaskSummary;
@@ -32,13 +28,13 @@ interface CellProps {
 function TaskCell({ task, nameOf }: CellProps): VNode {
   const { id, agent, skill, parent, updatedAt, labels } = task;
   const { query } = useRoute();
-  const standing = standingOf(task, nameOf);
+  const phase = wordPhase(task, nameOf);
   return (
     <>
       <a class="row-link" href={path`tasks/${id}`}>
         {titleOf(task)}
       </a>
-      {standing && <small class="standing narrow">{standing}</small>}
+      {phase && <small class="phase narrow">{phase}</small>}
       <div class="about">
         <small class="clip">
           <span class="narrow">{ago(updatedAt)} · </span>
@@ -53,11 +49,11 @@ function TaskCell({ task, nameOf }: CellProps): VNode {
 }
 
 function StateCell({ task, nameOf }: CellProps): VNode {
-  const standing = standingOf(task, nameOf);
+  const phase = wordPhase(task, nameOf);
   return (
     <>
       <StateBadge state={task.state} phase={task.phase} />
-      {standing && <small class="standing clip wide">{standing}</small>}
+      {phase && <small class="phase clip wide">{phase}</small>}
     </>
   );
 }
@@ -123,7 +119,11 @@ export function TasksView(): VNode {
             {tasks.length === 0 ? (
               <NoTasks filtered={query.size > 0} more={nextPageToken !== ""} />
             ) : (
-              <Table rows={tasks} keyOf={({ id }) => id} columns={columnsOf(nameOf)} />
+              <Table
+                rows={tasks.map((task) => ({ ...task, waitingFor: waitsOf(task, agents) }))}
+                keyOf={({ id }) => id}
+                columns={columnsOf(nameOf)}
+              />
             )}
             <Pager next={nextPageToken}>{countOf(totalSize ?? (pageToken || nextPageToken ? 0 : tasks.length))}</Pager>
           </div>

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { NameOf } from "../agents/standing.js";
+import type { NameOf } from "../agents/agent.js";
 import { path, withQuery } from "../api/client.js";
 import { useAction } from "../api/resource.js";
 import type { TimelineItem } from "../api/shapes.js";
@@ -11,8 +11,8 @@ import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Card } from "../ui/page.js";
 import { type Moment, momentsOf } from "./moments.js";
+import { ageOf } from "./task.js";
 import type { Story } from "./task-story.js";
-import { ageOf } from "./tasks-view.js";
 
 /** A longer timeline is folded to its first row, its latest failures and its newest rows, which then fit a screen. */
 const MOST_UNFOLDED = 40;

@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
-import type { NameOf } from "../agents/standing.js";
+import type { NameOf } from "../agents/agent.js";
 import { path } from "../api/client.js";
 import type { TaskSummary } from "../api/shapes.js";
 import { duration, moment } from "../ui/format.js";
@@ -11,7 +11,7 @@ const quoted = (name: string | undefined): string => (name ? ` “${name}”` : 
 function whatOf({ type, name, taskId, reason, from }: Wait, nameOf: NameOf): ComponentChildren {
   switch (type) {
     case "question":
-      return `An answer to the question${quoted(name)}${from ? `, from someone with the role${from.map(quoted).join(" or")}` : ""}`;
+      return `An answer${name ? ` to the question${quoted(name)}` : ""}${from ? `, from someone with the role${from.map(quoted).join(" or")}` : ""}`;
     case "sleep":
       return "The end of a sleep";
     case "callback":
@@ -47,11 +47,8 @@ function briefly({ type, name, until, reason }: Wait, nameOf: NameOf): string {
   }[type];
 }
 
-export const titleOf = ({ preview, skill }: Pick<TaskSummary, "preview" | "skill">): string =>
-  preview?.trim() || `A task of ${skill}`;
-
 /** A task's phase and what it waits for, in the few words of a list. Nothing, if it is over. */
-export function standingOf(
+export function wordPhase(
   { phase, retriedAs, waitingFor: [first, ...others] }: TaskSummary,
   nameOf: NameOf,
 ): string | undefined {

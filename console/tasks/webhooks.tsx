@@ -37,7 +37,7 @@ function LastError({ lastError, lastErrorAt }: Pick<Webhook, "lastError" | "last
   );
 }
 
-function standingOf({ delivered, pending, failed, lastError }: Webhook): [Tone, string] {
+function badgeOf({ delivered, pending, failed, lastError }: Webhook): [Tone, string] {
   if (pending > 0) return lastError ? ["warn", "Failing"] : ["busy", "Sending"];
   if (failed > 0) return ["bad", "Given up"];
   return delivered > 0 ? ["good", "Delivered"] : ["plain", "Nothing sent"];
@@ -45,7 +45,7 @@ function standingOf({ delivered, pending, failed, lastError }: Webhook): [Tone, 
 
 function WebhookRow({ webhook }: { webhook: Webhook }): VNode {
   const { id, url, delivered, pending, failed, lastError, nextAttemptAt } = webhook;
-  const [tone, label] = standingOf(webhook);
+  const [tone, label] = badgeOf(webhook);
   const left = nextAttemptAt ? Date.parse(nextAttemptAt) - Date.now() : 0;
   const notes = [
     `${count(delivered)} of ${plural(delivered + pending + failed, "event")} delivered`,

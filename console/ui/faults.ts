@@ -21,7 +21,7 @@ export class FieldError extends Error {
   }
 }
 
-export interface Faults {
+interface Faults {
   beside: Map<Control, string>;
   /** What belongs to no field. */
   rest?: Error;

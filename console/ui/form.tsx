@@ -9,6 +9,8 @@ import { Edits, useLeavingWarning } from "./unsaved.js";
 export interface Values {
   text(name: string): string | undefined;
   number(name: string): number | undefined;
+  /** What was typed with commas between. */
+  list(name: string): string[];
   /** `label` names a control that has no `Field` in the error. */
   json(name: string, label?: string): unknown;
   /** The members of `all` with an edited control, such as `pricing.amount` for `pricing`. Save only those. */
@@ -24,6 +26,7 @@ function valuesOf(form: HTMLFormElement, edits: Edits): Values {
   return {
     text,
     number: (name) => (text(name) === undefined ? undefined : Number(text(name))),
+    list: (name) => (text(name) ?? "").split(",").flatMap((one) => one.trim() || []),
     json(name, label) {
       const source = text(name);
       try {

@@ -81,6 +81,18 @@ test("deleting an agent lists what depends on it, refunds its waiting task, and 
   await expect.poll(() => rows.count()).toBe(2);
 });
 
+test("a model's question is not named by the id of its tool call", async () => {
+  const agent = await deploy("Asker", { ask_user: true });
+  const { id } = await server.agent(agent).send("Please ask_user");
+  const { page, rows, link, region } = await open(`tasks?agent=${agent}`);
+  await textOf(rows).toMatch(/Asker.*Waiting for an answer\s+env/s);
+  await link("Please ask_user").click();
+  await textOf(region("Waiting for")).toMatch(/An answer, until/);
+  await server.agent(agent).send("That one", { taskId: id });
+  await textOf(region("Reply")).toContain("Done.");
+  expect(await page.getByRole("main").innerText()).not.toContain("call_");
+});
+
 test("a webhook secret outlasts a lost answer and can be replaced, and a masked URL keeps its secret when added to", async () => {
   const shop = await startEndpoint(() => "found");
   const { page, link, button, field, box, fault, dialog, alert, loseAnswer } = await open("new-agent");

@@ -101,7 +101,7 @@ test("a seller goes from a new listing to earnings, and a buyer from a search to
   await expectText(admin.page, "Suspended for", html("reason"), html("provider"), sellerName);
 
   await seller.page.reload();
-  await expectText(seller.page, html("reason"));
+  await expectText(seller.page, "turned it down", html("reason"));
   await seller.link("Edit").click();
   await seller.field("Price of a call, in USDh").fill("0.5");
   await market.api("PATCH", `/listings/${id}`, { tags: [html("laterTag")] }, sellerKey);
@@ -143,6 +143,13 @@ test("a seller goes from a new listing to earnings, and a buyer from a search to
   await textOf(buyer.region("Conversation")).toContain("Failed");
   await expectText(buyer.page, ...["message", "reply", "failure"].map(html), "You have 1.50 USDh");
   expect(await buyer.link("Timeline").count()).toBe(0);
+  await buyer.page.setViewportSize(PHONE);
+  await buyer.page.evaluate(() => scrollTo(0, 0));
+  const [sendBox, bar] = [
+    await buyer.button("Send").boundingBox(),
+    await buyer.page.getByRole("navigation").boundingBox(),
+  ];
+  expect(sendBox.y + sendBox.height).toBeLessThanOrEqual(bar.y);
   await buyer.link("About this agent").click();
   await figuresOf(buyer.page).toEqual(["0.50 USDh", "50.0%", expect.stringMatching(/^[\d.]+ m?s$/), "2"]);
 
@@ -226,4 +233,30 @@ test("a market that is not public asks for a sign-in, which through an issuer le
   await textOf(head).toContain("Scripted");
   await link("Credits").click();
   await figuresOf(page).toEqual(["0.00", "0.00"]);
+});
+
+test("a seller's schema that is not well formed still gives a form, and what is typed into it arrives", async () => {
+  const market = await startMarket();
+  const many = Object.fromEntries(Array.from({ length: 500 }, (_, index) => [`field${index}`, { type: "string" }]));
+  const properties = {
+    nothing: null,
+    anything: true,
+    size: { type: "string", enum: "S", title: { type: "script" }, description: [1] },
+    count: { type: "integer", minimum: 0.5, maximum: {}, enum: [] },
+    word: { properties: "abc", required: null },
+    many: { type: "object", properties: many },
+  };
+  const inputSchema = { type: "object", required: 7, properties };
+  const remote = await scriptedAgent(done, { skills: [{ id: "odd", name: "Odd", tags: [], inputSchema }] });
+  const id = await market.list({ url: remote.url }, ADMIN_KEY);
+  const { page, link, field, button, region } = await open(market.url, `/market/agents/${id}`);
+  await textsOf(page.locator(".data-fields code")).toEqual(Object.keys(properties));
+  await link("Try Odd").click();
+  await page.setViewportSize(PHONE);
+  const typed = { Size: "M", Count: "2", Word: "[1]", Many: '{"field7":"x"}' };
+  for (const [label, text] of Object.entries(typed)) await field(`${label} (optional)`).fill(text);
+  await button("Send").click();
+  await textOf(region("Conversation")).toContain("ok");
+  const data = { size: "M", count: 2, word: [1], many: { field7: "x" } };
+  expect(remote.calls.at(-1).params.message.parts).toMatchObject([{ data }]);
 });

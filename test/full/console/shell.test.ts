@@ -146,6 +146,19 @@ test("no view is wider than a phone, whatever the length of its words", async ()
   }
 });
 
+test("on a phone the bar names each section, and keeps an admin's further ones behind a button", async () => {
+  const shop = await startShop();
+  const { page, button, link, head } = await open(shop.url, "/console", { viewport: { width: 360, height: 700 } });
+  const shown = textsOf(page.getByRole("navigation").getByRole("link"));
+  const first = ["Overview", "Agents", "Tasks", "Inbox"];
+  await shown.toEqual(first);
+  await button("More").click();
+  await shown.toEqual([...first, "Schedules", "Playground", "Keys", "Credits", "Audit"]);
+  await link("Keys").click();
+  await textOf(head).toContain("Keys");
+  await shown.toEqual(first);
+});
+
 test("on a phone the keyboard's focus is never hidden behind the bar of sections", async () => {
   const shop = await startShop();
   await storeTasks(

@@ -1,3 +1,5 @@
+// What every view says of an agent: its name, its kind, and whether it is served.
+
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { path } from "../api/client.js";
@@ -5,7 +7,6 @@ import { type Resource, useResource } from "../api/resource.js";
 import type { AgentList, AgentSummary } from "../api/shapes.js";
 import { useSession } from "../shell/session.js";
 import { Switch } from "../ui/form.js";
-import { credits } from "../ui/format.js";
 import { Badge } from "../ui/notices.js";
 
 const KINDS: Record<string, string> = { skills: "Skills", llm: "LLM", remote: "Remote", coding: "Coding" };
@@ -31,28 +32,7 @@ export const kindOf = ({ kind }: AgentSummary): string => KINDS[kind] ?? kind;
 
 export const isCallable = ({ enabled, review }: AgentSummary): boolean => enabled && review === "approved";
 
-type Priced = Pick<AgentSummary, "pricing">;
-
-export const isFree = ({ pricing }: Priced): boolean =>
-  pricing?.model !== "per_use" && (pricing?.model !== "per_call" || Number(pricing.amount) === 0);
-
-export const marginPercent = (margin = 0): number => Math.round(margin * 1_000_000) / 10_000;
-
-/** With `priceBasisOf`, the one place where the console and the market word a price. */
-export function priceOf(agent: Priced): string {
-  if (isFree(agent)) return "Free";
-  const { maxAmount, amount = "0", currency = "USDh" } = agent.pricing ?? {};
-  return `${maxAmount ? "Up to " : ""}${credits(maxAmount ?? amount)} ${currency}`;
-}
-
-/** Follows the price in a sentence. */
-export function priceBasisOf(agent: Priced): string {
-  if (agent.pricing?.model !== "per_use") return isFree(agent) ? "to call" : "for each call";
-  const percent = marginPercent(agent.pricing.margin);
-  return `for each call, at the model's cost${percent > 0 ? ` plus ${percent}%` : ""}`;
-}
-
-export function StandingBadge({ agent }: { agent: AgentSummary }): VNode {
+export function AgentBadge({ agent }: { agent: AgentSummary }): VNode {
   if (agent.review === "pending") return <Badge tone="warn">Needs review</Badge>;
   if (agent.review === "suspended") return <Badge tone="bad">Suspended</Badge>;
   return agent.enabled ? <Badge tone="good">On</Badge> : <Badge tone="plain">Off</Badge>;
