@@ -18,7 +18,6 @@ agents:
     workspaces:
       default:
         url: ${REPOSITORY_URL}
-        push: true
         pullRequests: { type: github, token: "${GITHUB_TOKEN}" } # or type: gitea
         # setup: [npm ci]
         # checks: [npm test]
