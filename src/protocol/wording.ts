@@ -30,13 +30,21 @@ function unknownKey(key: string, known: readonly string[]): string {
   const plain = (name: string): string => name.toLowerCase().replace(/[-_\s]/g, "");
   const nearest = closest(plain(key), known.map(plain));
   const name = known.find((candidate) => plain(candidate) === nearest);
-  if (distance(plain(key), nearest) <= Math.max(2, key.length / 3)) return `Unknown key. Did you mean "${name}"?`;
+  const isTypo = distance(plain(key), nearest) <= Math.max(2, key.length / 3);
+  const longer = known.filter((candidate) => plain(key).length > 2 && plain(candidate).startsWith(plain(key)));
+  if (isTypo || longer.length === 1) return `Unknown key. Did you mean "${isTypo ? name : longer[0]}"?`;
   return `Unknown key. The nearest is "${name}", of: ${known.join(", ")}`;
 }
 
 /** A record refuses keys too, if its own come from a list. */
 function keysOf(schema: z.ZodObject | z.ZodRecord): string[] {
   return "shape" in schema ? Object.keys(schema.shape) : [...(schema.keyType._zod.values ?? [])].map(String);
+}
+
+/** For a value that may be of several kinds, and is of none. */
+function noneOfKinds(choices: z.core.$ZodIssue[][]): string | undefined {
+  const kinds = choices.map(([first]) => first?.code === "invalid_type" && !first.path.length && KINDS[first.expected]);
+  return kinds.length > 0 && kinds.every(Boolean) ? `Expected ${[...new Set(kinds)].join(", or ")}` : undefined;
 }
 
 const UNITS: Record<string, string> = { string: "character", array: "item" };
@@ -63,8 +71,8 @@ export const wording: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === "invalid_format" && issue.format === "url") return "Expected a URL such as https://example.com";
   if (issue.code === "invalid_key") return issue.issues[0]?.message;
   if (issue.code === "invalid_value") return `Expected one of: ${issue.values.join(", ")}`;
-  if (issue.code === "invalid_union" && Array.isArray(issue.options)) {
-    return `Expected one of: ${issue.options.join(", ")}`;
+  if (issue.code === "invalid_union") {
+    return Array.isArray(issue.options) ? `Expected one of: ${issue.options.join(", ")}` : noneOfKinds(issue.errors);
   }
   if (issue.code !== "invalid_type") return undefined;
   return issue.input === undefined ? "This key is required" : `Expected ${KINDS[issue.expected] ?? issue.expected}`;

@@ -35,15 +35,24 @@ const deadline = duration.refine((ms) => ms > 0 && ms < 2 ** 31, "Expected a dur
 const PRESET_NAMES = ["claude", "codex", "gemini", "opencode"] as const;
 const price = z.number().min(0).optional();
 
+/** For `providers: { preset: claude }`, which leaves out the name. */
+const named = (example: string): { error: z.core.$ZodErrorMap } => ({
+  error: ({ code }) =>
+    code === "invalid_type" ? `Expected a name with its settings below it, as in ${example}` : undefined,
+});
+
 const provider = z
-  .strictObject({
-    preset: z.enum(PRESET_NAMES).optional(),
-    command: argv.optional(),
-    env,
-    model: z.string().min(1).optional(),
-    inputPrice: price,
-    outputPrice: price,
-  })
+  .strictObject(
+    {
+      preset: z.enum(PRESET_NAMES).optional(),
+      command: argv.optional(),
+      env,
+      model: z.string().min(1).optional(),
+      inputPrice: price,
+      outputPrice: price,
+    },
+    named("providers: { main: { preset: claude } }"),
+  )
   .refine(({ preset, command }) => preset ?? command, `Expected a command, or a preset: ${PRESET_NAMES.join(", ")}`)
   .refine(
     ({ inputPrice, outputPrice }) => (inputPrice === undefined) === (outputPrice === undefined),
@@ -51,12 +60,15 @@ const provider = z
   );
 
 const mcpServer = z
-  .strictObject({
-    url: httpUrl.optional(),
-    headers: z.record(z.string(), z.union([z.string(), z.number()]).transform(String)).optional(),
-    command: argv.optional(),
-    env: env.unwrap().optional(),
-  })
+  .strictObject(
+    {
+      url: httpUrl.optional(),
+      headers: z.record(z.string(), z.union([z.string(), z.number()]).transform(String)).optional(),
+      command: argv.optional(),
+      env: env.unwrap().optional(),
+    },
+    named("mcpServers: { docs: { command: [docs-server] } }"),
+  )
   .refine(({ url, command }) => !url !== !command, "An MCP server has either a url or a command")
   .refine(({ url, headers, env }) => !(url ? env : headers), "headers go with a url, and env with a command");
 
@@ -70,14 +82,17 @@ const mcpServers = z.record(z.string(), mcpServer).superRefine((servers, context
 });
 
 const workspace = z
-  .strictObject({
-    path: z.string().min(1).optional(),
-    ...remoteFields,
-    base: z.string().min(1).optional(),
-    setup: shellLines,
-    checks: shellLines,
-    env,
-  })
+  .strictObject(
+    {
+      path: z.string().min(1).optional(),
+      ...remoteFields,
+      base: z.string().min(1).optional(),
+      setup: shellLines,
+      checks: shellLines,
+      env,
+    },
+    named("workspaces: { default: { path: ../shop } }"),
+  )
   .superRefine(checkSource);
 
 const paths = z.array(z.string().min(1)).default([]);

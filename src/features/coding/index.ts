@@ -41,7 +41,7 @@ async function checkRemotes({ log }: Base, opened: Resources[]): Promise<Stop> {
   const stopped = new AbortController();
   const checks = opened
     .flatMap(({ workspaces }) => [...workspaces.values()])
-    .map(({ name, remote }) => remote && checkRemote(remote, name, log, stopped.signal));
+    .map((workspace) => workspace.remote && checkRemote(workspace.remote, workspace, log, stopped.signal));
   return async () => {
     stopped.abort();
     await Promise.all(checks);

@@ -1,12 +1,13 @@
 // What one coding agent works with: its settings, checked against this machine when the server starts.
 
-import { mkdir, realpath, stat } from "node:fs/promises";
+import { statSync } from "node:fs";
+import { mkdir, realpath } from "node:fs/promises";
 import { isAbsolute } from "node:path";
 import type { McpServer } from "@agentclientprotocol/sdk";
 import type { Base } from "../feature.js";
 import type { CodingConfig } from "./config.js";
 import { NETWORK_VARIABLES } from "./forge/clone.js";
-import { openRemote, type Remote } from "./forge/remote.js";
+import { missingBase, openRemote, type Remote } from "./forge/remote.js";
 import { type Environment, git, Repository } from "./git.js";
 import { worktreeDirOf } from "./leftovers.js";
 import { findProgram, locate, type Origin, withAbsolutePaths } from "./paths.js";
@@ -62,7 +63,7 @@ async function checkPrograms(env: Environment): Promise<void> {
 
 async function openRepository(name: string, path: string, env: Environment): Promise<Repository> {
   try {
-    if (!(await stat(path)).isDirectory()) throw new Error("It is not a folder.");
+    if (!statSync(path, { throwIfNoEntry: false })?.isDirectory()) throw new Error("There is no such folder.");
     return await Repository.open(path, env);
   } catch (cause) {
     const { message } = cause as Error;
@@ -78,6 +79,24 @@ async function openSandbox(
   if (Array.isArray(sandbox)) return wrapperSandbox(withAbsolutePaths(sandbox, origin));
   const located = (path: string): string => locate(path, origin);
   return openBubblewrap({ ...settings, read: sandbox.read.map(located), write: sandbox.write.map(located) });
+}
+
+async function warningsAbout(
+  { config, providers, workspaces, mcpServers }: Pick<Resources, "config" | "providers" | "workspaces" | "mcpServers">,
+  origin: Origin,
+): Promise<string[]> {
+  const [wrapper] = Array.isArray(config.sandbox) ? withAbsolutePaths(config.sandbox, origin) : [];
+  const warnings: (string | false | undefined)[] = [rolesWarning(config)];
+  for (const { name, env, base, repository, remote } of workspaces.values()) {
+    warnings.push(
+      ...[...providers.values()].flatMap((provider) => warningsOn(provider, config, env)),
+      ...mcpServers.map((one) => "command" in one && missingProgram(one.command, `the MCP server "${one.name}"`, env)),
+      wrapper && missingProgram(wrapper, "the sandbox", env),
+      // A forge is asked once the server has started.
+      base && !remote && !(await repository.resolve(base)) && missingBase(name, base),
+    );
+  }
+  return [...new Set(warnings)].filter((warning) => typeof warning === "string");
 }
 
 /** Throws if the agent could not work here, so that the operator hears of it before any caller does. */
@@ -116,12 +135,6 @@ export async function openResources(
   for (const [name, settings] of Object.entries(config.providers))
     providers.set(name, openProvider(name, settings, machine));
   const mcpServers = openMcpServers(config, machine);
-  const [wrapper] = Array.isArray(config.sandbox) ? withAbsolutePaths(config.sandbox, origin) : [];
-  const warnings = [...workspaces.values()].flatMap(({ env }) => [
-    ...[...providers.values()].flatMap((provider) => warningsOn(provider, config, env)),
-    ...mcpServers.map((one) => "command" in one && missingProgram(one.command, `the MCP server "${one.name}"`, env)),
-    wrapper && missingProgram(wrapper, "the sandbox", env),
-  ]);
   // Node runs the server with which an agent asks a question.
   const alsoRun = [
     process.execPath,
@@ -134,7 +147,7 @@ export async function openResources(
     providers,
     workspaces,
     mcpServers,
-    warnings: [...new Set([...warnings, rolesWarning(config)])].filter((warning) => typeof warning === "string"),
+    warnings: await warningsAbout({ config, providers, workspaces, mcpServers }, origin),
     sandbox: await openSandbox(config, origin, { alsoRun, hidden, secrets, env: ownEnv }),
     hidden,
     // Agents report real paths, which must compare equal to ours.

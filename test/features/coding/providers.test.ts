@@ -2,17 +2,19 @@ import { readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { folder } from "../../support/server.js";
-import { resultOf, shop, startShop, stateOf, wordsOf } from "./shop.js";
+import { repository, resultOf, shop, startShop, stateOf, wordsOf } from "./shop.js";
 
 const WORKS = [{ do: [{ write: { made: "x" } }, { say: "Done." }] }];
 const env = (more = {}) => ({ server: { env: { PATH: process.env.PATH, ...more } } });
 
-async function warningsAtStart(settings: object) {
+async function logOfStart(settings: object) {
   const write = vi.spyOn(process.stderr, "write").mockReturnValue(true);
   onTestFinished(() => write.mockRestore());
   await startShop([], { ...settings, server: { logLevel: "warn" } });
-  return write.mock.calls.join("").replaceAll('\\"', '"');
+  return () => write.mock.calls.join("").replaceAll('\\"', '"');
 }
+
+const warningsAtStart = async (settings: object) => (await logOfStart(settings))();
 
 describe("the start", () => {
   it.each([
@@ -57,6 +59,19 @@ describe("the start", () => {
     expect(/go to the provider "opencode". Set roles.CRAFTER/.test(await warningsAtStart({ roles }))).toBe(says);
   });
 
+  it("names a base that the repository does not have, at a path or a url", async () => {
+    const url = repository().path;
+    const workspaces = {
+      fine: { path: url, base: "main" },
+      alsoFine: { url, base: "origin/main" },
+      here: { path: url, base: "mian" },
+      there: { url, base: "mian" },
+    };
+    const logged = await logOfStart({ workspaces });
+    const named = () => [...logged().matchAll(/"(\w+)" has no branch/g)].map(([, name]) => name);
+    await expect.poll(named).toEqual(["here", "there"]);
+  });
+
   it("takes ~ in a path for the home folder", async () => {
     const [HOME, { config, path }] = [folder(), shop(WORKS)];
     const [node, ...args] = config.providers.other.command;
@@ -76,7 +91,13 @@ describe("the start", () => {
     [{ providers: { main: {} } }, "Expected a command, or a preset: claude, codex, gemini, opencode"],
     [{ providers: { main: { preset: "cursor" } } }, /main.preset.*claude/s],
     [{ providers: { main: { preset: "codex", env: { CODEX_CONFIG: "a = 1" } } } }, "CODEX_CONFIG must hold a JSON"],
-    [{ permissions: { bash: "allow" } }, /permissions.*execute/],
+    [{ providers: { preset: "claude" } }, "as in providers: { main: { preset: claude } }"],
+    [{ providers: { main: { presets: "claude" } } }, 'main.presets: Unknown key. Did you mean "preset"?'],
+    [{ workspaces: { path: "shop" } }, "as in workspaces: { default: { path: ../shop } }"],
+    [{ workspace: { path: "/no/such" } }, "There is no such folder"],
+    [{ workspace: { env: { CI: null } } }, "env.CI: Expected text, or a number, or true or false"],
+    [{ permissions: { bash: "allow" } }, /permissions.bash: Unknown key.*execute/],
+    [{ permissions: { exec: "allow" } }, 'Did you mean "execute"?'],
     [{ roles: { gate: "other" } }, 'roles.gate: Unknown key. Did you mean "GATE"?'],
     [{ provider: { inputPrice: 1 } }, "Give both inputPrice and outputPrice"],
     [{ mcpServers: { errand: { command: ["x"] } } }, 'and not "errand"'],

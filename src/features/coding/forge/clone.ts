@@ -43,6 +43,16 @@ export interface RemoteRefs {
   defaultBranch: string | undefined;
 }
 
+/** The ref that a caller or the settings mean by a name, with its branch if it is one. */
+export function refOf({ ids, defaultBranch }: RemoteRefs, name: string): { id: string; branch?: string } | undefined {
+  const plain = name.replace(/^origin\//, "");
+  for (const ref of [`refs/heads/${name}`, `refs/tags/${name}`, name, `refs/heads/${plain}`]) {
+    const id = ids.get(ref);
+    if (id) return { id, branch: ref === "HEAD" ? defaultBranch : /^refs\/heads\/(.+)/.exec(ref)?.[1] };
+  }
+  return undefined;
+}
+
 interface CloneOptions {
   dir: string;
   address: Address;

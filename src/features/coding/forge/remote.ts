@@ -6,7 +6,7 @@ import { digestOf } from "../../../protocol/ids.js";
 import type { Base } from "../../feature.js";
 import type { Environment } from "../git.js";
 import { Forge } from "./api.js";
-import { Clone } from "./clone.js";
+import { Clone, refOf } from "./clone.js";
 import { type Address, parseAddress, type RemoteSettings } from "./settings.js";
 import { UnpushedCommits } from "./unpushed.js";
 
@@ -39,15 +39,20 @@ export async function openRemote(settings: RemoteSettings, place: RemotePlace): 
   return { address, clone, push, forge: pullRequests && new Forge(address, pullRequests, outbound) };
 }
 
+export const missingBase = (workspace: string, base: string): string =>
+  `The workspace "${workspace}" has no branch, tag or commit "${base}", which is set as its base.`;
+
 /** Tells the operator at the start what a task would meet first. The forge may be down, so it stops nothing. */
 export async function checkRemote(
   { clone, forge }: Remote,
-  name: string,
+  { name, base }: { name: string; base?: string | undefined },
   log: Logger,
   signal: AbortSignal,
 ): Promise<void> {
   try {
-    await clone.refs(signal);
+    const refs = await clone.refs(signal);
+    // Only a fetch would show whether a commit's id is there.
+    if (base && !/^[0-9a-f]{7,}$/.test(base) && !refOf(refs, base)) log.warn(missingBase(name, base));
     await forge?.check(signal);
   } catch (error) {
     if (!signal.aborted) log.warn(`The workspace "${name}" cannot be used just now. ${(error as Error).message}`);

@@ -5,7 +5,7 @@ import { SkillError, type Stored } from "../../../agents/skill.js";
 import { type Assignment, remoteOf } from "../assignment.js";
 import { refuse } from "../request.js";
 import { ForgeUnavailable } from "./api.js";
-import type { Clone, RemoteRefs } from "./clone.js";
+import { type Clone, type RemoteRefs, refOf } from "./clone.js";
 
 const isCommitId = (name: string): boolean => /^[0-9a-f]{40}$/.test(name);
 
@@ -71,7 +71,7 @@ export class Upstream {
   static async fetch(assignment: Assignment, signal: AbortSignal, ...further: string[]): Promise<Upstream> {
     const { clone, push } = remoteOf(assignment);
     const upstream = new Upstream(assignment, clone, signal, await clone.refs(signal, ...further));
-    const base = upstream.#refOf(assignment.workspace.base ?? "HEAD");
+    const base = refOf(upstream.refs, assignment.workspace.base ?? "HEAD");
     if (base) await clone.fetchBase(base.id, signal);
     if (push) await clone.prune(signal);
     return upstream;
@@ -86,7 +86,7 @@ export class Upstream {
 
   /** A caller's name is only looked up here. Git is given the id that it stands for. */
   async find(name: string): Promise<Revision | undefined> {
-    const ref = this.#refOf(name);
+    const ref = refOf(this.refs, name);
     if (ref) await this.clone.obtain(ref.id, this.signal);
     else if (isCommitId(name)) {
       await this.clone.obtain(name, this.signal).catch((error: unknown) => {
@@ -110,16 +110,6 @@ export class Upstream {
 
   /** The branch that work is proposed for, if it does not begin from one. */
   get usualTarget(): string | undefined {
-    return this.#refOf(this.assignment.workspace.base ?? "HEAD")?.branch ?? this.refs.defaultBranch;
-  }
-
-  #refOf(name: string): { id: string; branch?: string } | undefined {
-    const { ids, defaultBranch } = this.refs;
-    const plain = name.replace(/^origin\//, "");
-    for (const ref of [`refs/heads/${name}`, `refs/tags/${name}`, name, `refs/heads/${plain}`]) {
-      const id = ids.get(ref);
-      if (id) return { id, branch: ref === "HEAD" ? defaultBranch : /^refs\/heads\/(.+)/.exec(ref)?.[1] };
-    }
-    return undefined;
+    return refOf(this.refs, this.assignment.workspace.base ?? "HEAD")?.branch ?? this.refs.defaultBranch;
   }
 }
