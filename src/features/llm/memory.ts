@@ -41,8 +41,15 @@ const answered = (turn: Turn): boolean =>
 
 const answer = (text: string): Prompt => [{ role: "assistant", content: [{ type: "text", text }] }];
 
-/** The forms in which a turn can be recalled, the fullest first. */
-function formsOf(turn: Turn, tokens: number): Prompt[] {
+/** One way to recall a turn. */
+interface Form {
+  messages: Prompt;
+  /** What its first message says of the tasks that it refers to. */
+  referenced?: string;
+}
+
+/** The fullest is first. */
+function formsOf(turn: Turn, tokens: number): Form[] {
   const { task, steps } = turn;
   const rounds: { step: ModelStep; results: ToolStep[] }[] = [];
   for (const { name, result } of steps) {
@@ -66,20 +73,21 @@ function formsOf(turn: Turn, tokens: number): Prompt[] {
   const parts = task.history?.[0]?.parts ?? [];
   const asked = openingOf(parts, undefined);
   const brief = [asked, ...answer(reply.trim() ? reply : UNFINISHED)];
-  if (estimateTokens(brief) <= tokens) return [[openingOf(parts, rounds[0]?.step.referenced), ...said], brief];
+  const referenced = rounds[0]?.step.referenced;
+  if (estimateTokens(brief) <= tokens) {
+    return [{ messages: [openingOf(parts, referenced), ...said], referenced }, { messages: brief }];
+  }
   // It would never fit, and so would hide every turn before it. Cut like this, it takes about a quarter of the room.
   const cut = (text: string): string => clip(text, Math.floor(tokens / 2));
   const question = asked.content
     .map((part) => (part.type === "text" ? part.text : "(A file was left out.)"))
     .join("\n\n");
-  return [
-    [{ role: "user", content: [{ type: "text", text: cut(question) }] }, ...answer(cut(reply.trim() || UNFINISHED))],
-  ];
+  const opening = openingOf([{ text: cut(question) }], undefined);
+  return [{ messages: [opening, ...answer(cut(reply.trim() || UNFINISHED))] }];
 }
 
-interface KeptTurn {
+interface KeptTurn extends Form {
   turn: Turn;
-  messages: Prompt;
 }
 
 /**
@@ -92,19 +100,19 @@ export function recall(turns: readonly Turn[], limits: MemoryLimits): { kept: Ke
   for (const turn of turns.toReversed()) {
     // A large turn is read only when it is used, so those past the limits are not even looked at.
     if (!answered(turn)) continue;
-    const form = formsOf(turn, limits.tokens).find((each) => each.length <= messages && estimateTokens(each) <= tokens);
+    const fits = (form: Form): boolean => form.messages.length <= messages && estimateTokens(form.messages) <= tokens;
+    const form = formsOf(turn, limits.tokens).find(fits);
     if (!form) return { kept, full: true };
-    messages -= form.length;
-    tokens -= estimateTokens(form);
-    kept.unshift({ turn, messages: form });
+    messages -= form.messages.length;
+    tokens -= estimateTokens(form.messages);
+    kept.unshift({ turn, ...form });
     if (messages < 2) return { kept, full: true };
   }
   return { kept, full: false };
 }
 
 /** A turn as it is remembered, with a stored file as a link. */
-export interface Recalled {
-  messages: Prompt;
+export interface Recalled extends Form {
   /** The parts of its first message, if some of them are stored files, and the size of those. */
   withFiles?: { parts: Part[]; bytes: number };
 }
@@ -131,10 +139,10 @@ export async function readMemory(ctx: SkillContext, own: Message, limits: Memory
     if (recalled.full || turns.length < limit) break;
   }
   const memory: Recalled[] = [];
-  for (const { turn, messages } of kept) {
+  for (const { turn, ...form } of kept) {
     const parts = turn.task.history?.[0]?.parts ?? [];
     const bytes = await storedBytes(ctx, parts);
-    memory.push({ messages, withFiles: bytes > 0 ? { parts, bytes } : undefined });
+    memory.push({ ...form, withFiles: bytes > 0 ? { parts, bytes } : undefined });
   }
   return memory;
 }
@@ -164,7 +172,7 @@ export async function withStoredFiles<T>(
     let tokens = chosen.length > 0 ? room.tokens - estimateTokens(turns.flat()) : 0;
     for (const { index, parts } of chosen) {
       const linked = turns[index] as Prompt;
-      const full = linked.with(0, openingOf(whole.splice(0, parts.length), undefined));
+      const full = linked.with(0, openingOf(whole.splice(0, parts.length), memory[index]?.referenced));
       const more = estimateTokens(full) - estimateTokens(linked);
       if (more > tokens) continue;
       tokens -= more;

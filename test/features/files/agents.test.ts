@@ -34,6 +34,15 @@ test("a model gets uploaded files as it gets inline ones, also in a later turn a
   await expect.poll(() => server.host.memory.used).toBe(0);
 });
 
+test("a remembered turn with an uploaded file keeps what it was told of the task that it refers to", async () => {
+  const { server, chat, provider } = await startShop("Ok", {}, { skills: { order: () => "Kettle" } });
+  const referenceTaskIds = [(await server.send("Go", { skill: "order" })).id];
+  const parts = [{ url: await upload(server, "Order 7"), ...NOTES }];
+  await chat("", { parts, referenceTaskIds, contextId: "late" });
+  await chat("And again?", { contextId: "late" });
+  expect(JSON.stringify(provider.requests[1].body.messages)).toMatch(/Order 7.*Its result: Kettle/);
+});
+
 test("a model gets an uploaded file that answers its question", async () => {
   const script = callThenRepeat({ name: "ask_user", input: { question: "Which?" } });
   const { server, chat } = await startShop(script, { askUser: true });
