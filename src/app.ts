@@ -29,7 +29,7 @@ import {
 import type { Database, Recorder } from "./db/database.js";
 import { FormatFence } from "./db/format-fence.js";
 import { Jobs } from "./db/jobs.js";
-import { openDatabase } from "./db/open.js";
+import { openDatabase, openIfOlder } from "./db/open.js";
 import { Revision } from "./db/revision.js";
 import { Vault } from "./db/vault.js";
 import { CallbackUrls } from "./engine/callback-urls.js";
@@ -321,6 +321,13 @@ export async function openHost(options: ErrandOptions | CommandOptions): Promise
     await db.close();
     throw error;
   }
+}
+
+/** The database of an older Errand, which `openHost` would migrate. Close it when done. */
+export async function openOlderStore(options: CommandOptions): Promise<Pick<Host, "config" | "db"> | undefined> {
+  const config = loadConfig(settings, options);
+  const db = await openIfOlder(config.db);
+  return db && { config, db };
 }
 
 export interface Address {

@@ -135,6 +135,15 @@ async function readable(db: Database, observer: Observer | undefined): Promise<D
   return copy;
 }
 
+/** Opens a database of an older format, and leaves it so. Any other, or a fault, is left to `openDatabase`. */
+export async function openIfOlder(location: string): Promise<Database | undefined> {
+  const db = await connect(location, false).catch(() => undefined);
+  const version = db ? await storedVersion(db, db.syntax).catch(() => 0) : 0;
+  if (version > 0 && version < FORMAT) return db;
+  await db?.close();
+  return undefined;
+}
+
 const refuseToWrite = (): Promise<never> => Promise.reject(new Error("The database was opened only for reading."));
 
 /** Opens a SQLite path, `:memory:` or a PostgreSQL URL, and brings its schema up to date unless it is `readOnly`. */

@@ -32,3 +32,16 @@ test("a file is not migrated while an older server holds it, by a server or by a
   expect(await errand("keys", "list")).toMatchObject({ code: 0 });
   expect(format()).toBeGreaterThan(before);
 });
+
+test("a backup of an older database keeps its format, and leaves the database in it", async () => {
+  const cwd = folder({ "errand.db": readStored("sqlite.db") });
+  const backup = await runErrand(["backup", "copy.db", "--db", "errand.db"], { cwd, env: { ERRAND_SECRET: SECRET } });
+  expect(backup).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Wrote /) });
+  const contents = (name: string) => {
+    const file = new Sqlite(join(cwd, name));
+    onTestFinished(() => void file.close());
+    return file.prepare("SELECT max(version) AS format, (SELECT count(*) FROM tasks) AS tasks FROM migrations").get();
+  };
+  expect(contents("errand.db")).toMatchObject({ format: 7 });
+  expect(contents("copy.db")).toEqual(contents("errand.db"));
+});
