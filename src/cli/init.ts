@@ -1,71 +1,132 @@
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import type { Command } from "commander";
-import { addJsonFlag } from "./flags.js";
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { dirname, join, relative, resolve, sep } from "node:path";
+import { type Command, Option } from "commander";
+import { parse } from "yaml";
+import { isObject } from "../client/vocabulary.js";
+import { addFlag, addJsonFlag } from "./flags.js";
+import { HELLO, type Instruction, type Site, TEMPLATES, type Template } from "./init-templates.js";
 import { type OutputFlags, print, withExamples } from "./output.js";
 
-const CONFIG = `# Every setting is optional. \${NAME} takes a value from the environment.
-name: My agent
-description: Greets people
+interface InitFlags extends OutputFlags {
+  template?: keyof typeof TEMPLATES;
+}
 
-# The skill for callers who name none. Each file in ./skills is a skill.
-defaultSkill: hello
+interface Written {
+  created: string[];
+  kept: string[];
+}
 
-# When every model is out of quota or resting, a task waits this long for one.
-routing: { waitUpTo: 1d }
+const quoted = (word: string): string => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 
-# port: 4280
-# tasks: { timeout: 15m, retention: 30d }
+/** The first name, unless the folder has the same thing by another, which a new file would clash with. */
+function either(folder: string, first: string, other: string): string {
+  return join(folder, !existsSync(join(folder, first)) && existsSync(join(folder, other)) ? other : first);
+}
 
-# Further agents, each at /a2a/<id> with a card of its own:
-# agents:
-#   reports: { kind: skills, dir: ./report-skills }
-`;
-
-const SKILL = `import { defineSkill } from "errand-a2a";
-
-export default defineSkill({
-  description: "Greets the caller by name",
-  examples: ["Ada"],
-  async run(task, ctx) {
-    await ctx.write("Hello, ");
-    return \`\${task.text}!\`;
-  },
-});
-`;
-
-function init(folder: string, flags: OutputFlags): void {
-  const created: string[] = [];
-  const kept: string[] = [];
+function write(folder: string, configFile: string, { settings, agent, files }: Template): Written {
+  const written: Written = { created: [], kept: [] };
   const put = (file: string, text: string): void => {
     if (existsSync(file)) {
-      kept.push(file);
+      written.kept.push(file);
       return;
     }
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, text, { flag: "wx" });
-    created.push(file);
+    written.created.push(file);
   };
-  /** The first name, unless the folder has the same thing by another, which a new file would clash with. */
-  const either = (...names: string[]): string => {
-    const paths = names.map((name) => join(folder, name));
-    return paths.find((path) => existsSync(path)) ?? (paths[0] as string);
-  };
-  put(either("errand.yaml", "errand.yml"), CONFIG);
-  put(either("skills/hello.ts", "skills/hello.js"), SKILL);
+  put(configFile, agent ? `${settings}\nagents:\n${agent.yaml}` : settings);
+  for (const [name, text] of Object.entries(files)) {
+    // Only in the skills folder would a .js file be the same skill. errand.yaml names any other file in full.
+    put(name.startsWith("skills/") ? either(folder, `${name}.ts`, `${name}.js`) : join(folder, `${name}.ts`), text);
+  }
+  return written;
+}
 
-  const lines = [...created.map((file) => `Created ${file}`), ...kept.map((file) => `Kept ${file} as it is`)];
-  const where = folder === "." ? "" : `, in ${folder}`;
-  // A project's own copy is not on the user's PATH.
-  const errand = process.argv[1]?.includes("node_modules") ? "npx errand" : "errand";
-  print(flags, { created, kept }, `${lines.join("\n")}\n\nNext${where}: ${errand} serve --watch`);
+const describe = ({ created, kept }: Written): string =>
+  [...created.map((file) => `Created ${file}`), ...kept.map((file) => `Kept ${file} as it is`)].join("\n");
+
+/** A project's own copy is not on the user's PATH, and outside that project npx would look for it in the registry. */
+function errandIn(folder: string): string {
+  const script = process.argv[1] ?? "";
+  const [project = "", inModules] = script.split(`${sep}node_modules${sep}`);
+  if (inModules === undefined) return "errand";
+  const inReach = [project, "."].some((dir) => relative(dir, folder).split(sep)[0] !== "..");
+  return inReach ? "npx errand" : quoted(script);
+}
+
+function repositoryAround(folder: string): ReturnType<Site["repository"]> {
+  const start = realpathSync(folder);
+  let root = start;
+  while (!existsSync(join(root, ".git"))) {
+    if (root === dirname(root)) return undefined;
+    root = dirname(root);
+  }
+  // Any status but 1 is another fault, which the server explains when it starts.
+  const hasCommit = spawnSync("git", ["rev-parse", "--quiet", "--verify", "HEAD"], { cwd: root }).status !== 1;
+  return { root, path: relative(start, root) || ".", hasCommit };
+}
+
+/** Nothing for a file that is missing or broken. The server says what is wrong with one. */
+function settingsIn(configFile: string): Record<string, unknown> {
+  try {
+    const settings: unknown = parse(readFileSync(configFile, "utf8"), { logLevel: "error" });
+    return isObject(settings) ? settings : {};
+  } catch {
+    return {};
+  }
+}
+
+/** What the user must do so that a config file which was kept serves the template. */
+function changeTo(configFile: string, { agent, files }: Template): string | undefined {
+  const { agents, skills = "skills" } = settingsIn(configFile);
+  if (!agent) {
+    const folder = dirname(configFile);
+    if (resolve(folder, `${skills}`) === resolve(folder, "skills")) return undefined;
+    return `${configFile} takes its skills from ${skills}, so move ${Object.keys(files)[0]}.ts there.`;
+  }
+  if (readFileSync(configFile, "utf8").includes(agent.yaml)) return undefined;
+  const entry = agent.yaml.trimEnd();
+  if (agents === undefined) return `Add this to ${configFile}:\n\nagents:\n${entry}`;
+  const clash = isObject(agents) && agent.id in agents ? `. It has "${agent.id}" already, so choose another id` : "";
+  return `Add this under "agents" in ${configFile}${clash}:\n\n${entry}`;
+}
+
+/** Begins a terminal's commands by going to the folder. */
+function inFolder(folder: string, instructions: Instruction[]): Instruction[] {
+  const first = instructions.find(({ commands }) => commands.length > 0);
+  return instructions.map((each) =>
+    each === first && folder !== "." ? { ...each, commands: [`cd ${quoted(folder)}`, ...each.commands] } : each,
+  );
+}
+
+function init(folder: string, flags: InitFlags): void {
+  mkdirSync(folder, { recursive: true });
+  const configFile = either(folder, "errand.yaml", "errand.yml");
+  const errand = errandIn(folder);
+  if (!flags.template) {
+    const written = write(folder, configFile, HELLO);
+    const where = folder === "." ? "" : `, in ${folder}`;
+    print(flags, written, `${describe(written)}\n\nNext${where}: ${errand} serve --watch`);
+    return;
+  }
+
+  const url = `http://127.0.0.1:${Number(settingsIn(configFile).port) || 4280}`;
+  const template = TEMPLATES[flags.template]({ errand, url, repository: () => repositoryAround(folder) });
+  const written = write(folder, configFile, template);
+  const change = changeTo(configFile, template);
+  const next = [...inFolder(folder, template.start), ...inFolder(folder, [template.call])];
+  const steps = next.flatMap(({ text, commands }) => [text, commands.map((command) => `  ${command}`).join("\n")]);
+  print(flags, { ...written, change, next }, [describe(written), change, ...steps].filter(Boolean).join("\n\n"));
 }
 
 export function addInitCommand(program: Command): void {
   const command = program
     .command("init")
-    .description("Write errand.yaml and a first skill. It overwrites nothing")
+    .description("Write errand.yaml and a first skill or agent. It overwrites nothing")
     .argument("[folder]", "where to write them", ".")
     .action(init);
-  withExamples(addJsonFlag(command), ["errand init", "errand init my-agent"]);
+  const template = new Option("--template <name>", "start from a workflow, an LLM agent or a coding agent");
+  addFlag(command, template.choices(Object.keys(TEMPLATES)), "ERRAND_TEMPLATE");
+  withExamples(addJsonFlag(command), ["errand init", "errand init my-agent", "errand init --template llm"]);
 }

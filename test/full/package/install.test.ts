@@ -1,17 +1,20 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { folder } from "../../support/server.js";
+import { afterAll, beforeAll, type TestContext, test } from "vitest";
+import { followTutorial } from "./tutorial.js";
 
 const MINUTES = 60_000;
 const RUNTIMES = resolve(".build-node");
 const work = mkdtempSync(join(tmpdir(), "errand-package-"));
-const specs = { "npm pack": "", "a git URL": `git+${pathToFileURL(join(work, "repo"))}` };
+const repo = join(work, "repo");
+/** How to tell the tutorial's two commands for installing apart. */
+const SOURCES = { "a tarball": /\.tgz$/, "a git URL": / git\+/ };
+/** A vendor's key would lead the tutorial's agent to a real model, and colours would change what commands print. */
+const NOT_INHERITED = /^(ERRAND_|NODE_ENV$|FORCE_COLOR$|npm_config_local_prefix$)|_API_KEY$/;
 
 async function run(line: string[], cwd: string, env = process.env) {
   return (await promisify(execFile)(line[0], line.slice(1), { cwd, env, maxBuffer: 2 ** 26 })).stdout;
@@ -19,7 +22,6 @@ async function run(line: string[], cwd: string, env = process.env) {
 
 /** The working tree as a repository of its own, so that changes which are not committed yet are tested too. */
 beforeAll(async () => {
-  const repo = join(work, "repo");
   const files = (await run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], ".")).split("\0");
   for (const file of files.filter((name) => existsSync(name))) cpSync(file, join(repo, file));
   await run(["git", "init", "-q"], repo);
@@ -27,9 +29,7 @@ beforeAll(async () => {
   await run(["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Snapshot"], repo);
 
   symlinkSync(resolve("node_modules"), join(repo, "node_modules"));
-  mkdirSync(join(work, "packed"));
-  await run(["npm", "pack", "--pack-destination", join(work, "packed")], repo);
-  specs["npm pack"] = join(work, "packed", readdirSync(join(work, "packed"))[0]);
+  await run(["npm", "pack"], repo);
 }, 5 * MINUTES);
 afterAll(() => rmSync(work, { recursive: true, force: true }));
 
@@ -42,51 +42,73 @@ const EMBEDDING = `
   await errand.close();
   console.log(name);`;
 
-const UNIT_TEST = `
-  import { testSkill } from "errand-a2a/testing";
-  const errand = await testSkill("skills/hello.ts");
-  console.log((await errand.send("Ada")).text);`;
+/** What the tutorial does not show: the Node that skills run on, the console, a clean stop, and embedding. */
+async function checkTheRest(project: string, given: NodeJS.ProcessEnv, major: number, context: TestContext) {
+  const { expect, onTestFinished } = context;
+  const cwd = join(project, "plain");
+  const env = { ...given, PATH: join(project, "node_modules/.bin") + delimiter + given.PATH };
+  mkdirSync(cwd);
+  expect(await run(["errand", "init"], cwd, env)).toContain("Next: npx errand serve");
+  writeFileSync(join(cwd, "skills/runtime.ts"), "export default (): string => process.version;");
 
-test.for([20, 24].flatMap((major) => Object.keys(specs).map((source) => ({ major, source }))))(
-  "installed from $source on Node $major, init, serve and a2a send work",
-  { timeout: 15 * MINUTES },
-  async ({ major, source }) => {
+  const server = spawn("errand", ["serve", "--port", "0", "--json"], { cwd, env });
+  onTestFinished(() => void server.kill("SIGKILL"));
+  let log = "";
+  server.stderr.on("data", (text) => {
+    log += text;
+  });
+  const exited = once(server, "close");
+  const [started] = await Promise.race([once(server.stdout, "data"), exited]);
+  expect(server.exitCode, log).toBeNull();
+  const { url } = JSON.parse(started);
+
+  const send = (...args: string[]) => run(["errand", "a2a", "send", "--url", url, ...args], cwd, env);
+  expect(await send("Ada")).toBe("Hello, Ada!\n");
+  expect(await send("--skill", "runtime", "which")).toMatch(new RegExp(`^v${major}\\.`));
+  expect(await (await fetch(`${url}/console`)).text()).toContain("<script");
+  server.kill("SIGTERM");
+  expect((await exited)[0]).toBe(0);
+  expect(log).not.toMatch(/warning|error/i);
+
+  expect(await run(["node", "--input-type=module", "-e", EMBEDDING], cwd, env)).toBe("Embedded\n");
+}
+
+/** An install keeps the machine busy and the tutorial often waits, so installs take turns and the rest overlaps. */
+let installing: Promise<unknown> = Promise.resolve();
+function inTurn(install: () => Promise<void>) {
+  const turn = installing.then(install);
+  installing = turn.catch(() => {});
+  return turn;
+}
+
+test.concurrent.for(Object.keys(SOURCES).flatMap((source) => [20, 24].map((major) => ({ major, source }))))(
+  "installed from $source on Node $major, the tutorial goes as its page says",
+  { timeout: 30 * MINUTES },
+  async ({ major, source }, context) => {
     const bin = join(RUNTIMES, `${major}/node_modules/node/bin`);
     if (!existsSync(bin)) throw new Error(`Node ${major} is missing. Run .ci/setup/node.sh first.`);
-    const cwd = folder({ "package.json": "{}" });
-    const outside = Object.entries(process.env).filter(
-      ([name]) => !/^(ERRAND_|NODE_ENV$|npm_config_local_prefix$)/.test(name),
-    );
+    const cwd = mkdtempSync(join(work, "reader-"));
     const env = {
-      ...Object.fromEntries(outside),
-      PATH: [join(cwd, "node_modules/.bin"), bin, process.env.PATH].join(delimiter),
+      ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name))),
+      PATH: bin + delimiter + process.env.PATH,
       XDG_CACHE_HOME: join(cwd, ".cache"),
       npm_config_better_sqlite3_local_prebuilds: join(RUNTIMES, "prebuilds"),
+      npm_config_prefer_offline: "true",
+      // npm would warn, before each command, of settings that it does not know, such as the one for SQLite.
+      npm_config_loglevel: "error",
+      npm_config_audit: "false",
+      npm_config_update_notifier: "false",
+      // If the install went wrong, npx must not fetch whatever the registry has by the name "errand".
+      npm_config_yes: "false",
     };
-    await run(["npm", "install", "--no-audit", "--no-fund", "--prefer-offline", specs[source]], cwd, env);
-    expect(await run(["errand", "init"], cwd, env)).toContain("Next: npx errand serve");
-    writeFileSync(join(cwd, "skills/runtime.ts"), "export default (): string => process.version;");
-
-    const server = spawn("errand", ["serve", "--port", "0", "--json"], { cwd, env });
-    onTestFinished(() => void server.kill("SIGKILL"));
-    let log = "";
-    server.stderr.on("data", (text) => {
-      log += text;
+    const project = await followTutorial({
+      cwd,
+      env,
+      clone: repo,
+      async install(command, run) {
+        if (SOURCES[source].test(command)) await inTurn(() => run(command));
+      },
     });
-    const exited = once(server, "close");
-    const [started] = await Promise.race([once(server.stdout, "data"), exited]);
-    expect(server.exitCode, log).toBeNull();
-    const { url } = JSON.parse(started);
-
-    const send = (...args: string[]) => run(["errand", "a2a", "send", "--url", url, ...args], cwd, env);
-    expect(await send("Ada")).toBe("Hello, Ada!\n");
-    expect(await send("--skill", "runtime", "which")).toMatch(new RegExp(`^v${major}\\.`));
-    expect(await (await fetch(`${url}/console`)).text()).toContain("<script");
-    server.kill("SIGTERM");
-    expect((await exited)[0]).toBe(0);
-    expect(log).not.toMatch(/warning|error/i);
-
-    expect(await run(["node", "--input-type=module", "-e", EMBEDDING], cwd, env)).toBe("Embedded\n");
-    expect(await run(["node", "--input-type=module", "-e", UNIT_TEST], cwd, env)).toBe("Hello, Ada!\n");
+    await checkTheRest(project, env, major, context);
   },
 );
