@@ -1,6 +1,10 @@
 import ms from "ms";
 import { z } from "zod";
 
+export const MINUTE_MS = 60_000;
+export const HOUR_MS: number = 60 * MINUTE_MS;
+export const DAY_MS: number = 24 * HOUR_MS;
+
 const EXPECTED = "Expected a duration with its unit, such as 500ms, 30s, 15m or 7d";
 
 export function toMilliseconds(duration: number | string): number {

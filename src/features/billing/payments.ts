@@ -2,6 +2,7 @@ import type { Database, Sql, SqlSyntax } from "../../db/database.js";
 import type { Vault } from "../../db/vault.js";
 import { findTask } from "../../engine/store/task-queries.js";
 import { detailsOf } from "../../engine/store/task-row.js";
+import { DAY_MS } from "../../protocol/duration.js";
 import { A2AError } from "../../protocol/errors.js";
 import type { Metadata } from "../../protocol/types.js";
 import { LEDGER_LOCK } from "./accounts.js";
@@ -71,8 +72,6 @@ export interface Payer {
   /** Stores what the seller's metadata says of that payment, and gives the receipt as it now stands. */
   conclude(taskId: string, receipt: Receipt, said: Metadata): Promise<Receipt>;
 }
-
-const DAY_MS = 24 * 60 * 60 * 1000;
 
 /** Whoever holds its `headers` can collect the money, once. */
 export interface Payment {

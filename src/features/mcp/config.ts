@@ -1,7 +1,5 @@
 import { z } from "zod";
-import { positiveDuration } from "../../protocol/duration.js";
-
-const HOUR_MS = 3_600_000;
+import { HOUR_MS, positiveDuration } from "../../protocol/duration.js";
 
 const mcp = z.strictObject({
   enabled: z.boolean({ error: "Expected true or false" }).default(true),

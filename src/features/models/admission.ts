@@ -1,9 +1,8 @@
 import type { Database, Sql, Transaction } from "../../db/database.js";
+import { DAY_MS, MINUTE_MS } from "../../protocol/duration.js";
 import { isObject } from "../../protocol/json.js";
 import {
   countProviderCalls,
-  DAY_MS,
-  MINUTE_MS,
   type ModelCallRow,
   noTotals,
   saveModelCalls,

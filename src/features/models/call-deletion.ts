@@ -3,8 +3,9 @@
 
 import type { Transaction } from "../../db/database.js";
 import type { JobKind, JobResult } from "../../db/jobs.js";
+import { MINUTE_MS } from "../../protocol/duration.js";
 import type { Base } from "../feature.js";
-import { HOLD_MS, MINUTE_MS, NO_TASK } from "./call-rows.js";
+import { HOLD_MS, NO_TASK } from "./call-rows.js";
 import type { modelFields } from "./config.js";
 
 const ORPHANS_JOB = "orphaned-model-calls";

@@ -1,8 +1,6 @@
 import type { Sql, SqlSyntax, SqlValue, Transaction } from "../../db/database.js";
+import { DAY_MS, HOUR_MS } from "../../protocol/duration.js";
 
-export const MINUTE_MS = 60_000;
-export const HOUR_MS = 3_600_000;
-export const DAY_MS = 24 * HOUR_MS;
 /** The hold of a call whose node died lapses after this. */
 export const HOLD_MS: number = HOUR_MS;
 /** How far back a key's spending counts against its cap. */

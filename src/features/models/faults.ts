@@ -1,8 +1,8 @@
 // Whose fault a failed request is. That, and not its HTTP status, decides what is tried next, what rests and who is told.
 
+import { DAY_MS } from "../../protocol/duration.js";
 import { isObject } from "../../protocol/json.js";
 import type { Redactor } from "../../redactor.js";
-import { DAY_MS } from "./call-rows.js";
 import { type ProviderError, readProviderError } from "./provider-error.js";
 
 interface Consequences {

@@ -1,8 +1,8 @@
 // Each vendor has its own shape of error, and the AI SDK passes on only some of it. This reads them all into one.
 
 import { STATUS_CODES } from "node:http";
+import { DAY_MS } from "../../protocol/duration.js";
 import { isObject } from "../../protocol/json.js";
-import { DAY_MS } from "./call-rows.js";
 
 export interface ProviderError {
   status: number | undefined;

@@ -1,10 +1,9 @@
 import type { Sql } from "../../db/database.js";
+import { DAY_MS, HOUR_MS } from "../../protocol/duration.js";
 import {
   addUp,
-  DAY_MS,
   ESTIMATED,
   type Grouping,
-  HOUR_MS,
   listModelCalls,
   type ModelCallRow,
   noTotals,
