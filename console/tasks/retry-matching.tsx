@@ -26,7 +26,7 @@ interface Counted {
   called: number;
 }
 
-interface Outcome {
+interface Tally {
   total: number;
   done: number;
   refused: (Match & { why: string })[];
@@ -72,27 +72,27 @@ function Confirmation({
   called,
   onOver,
   onClose,
-}: Counted & { onOver(outcome: Outcome): void; onClose(): void }): VNode {
+}: Counted & { onOver(tally: Tally): void; onClose(): void }): VNode {
   const { client } = useSession();
   const [tried, setTried] = useState<number>();
   const { current: stop } = useRef(new AbortController());
   useEffect(() => () => stop.abort(), []);
 
   async function retryAll(): Promise<void> {
-    const outcome: Outcome = { total: tasks.length, done: 0, refused: [] };
+    const tally: Tally = { total: tasks.length, done: 0, refused: [] };
     for (const [index, task] of tasks.entries()) {
-      if (stop.signal.aborted || outcome.error) break;
+      if (stop.signal.aborted || tally.error) break;
       setTried(index);
       try {
         await patiently(() => client.send("POST", path`/tasks/${task.id}/retry`), stop.signal);
-        outcome.done += 1;
+        tally.done += 1;
       } catch (error) {
         // Without a reason it was not Errand that answered, and the rest would meet the same.
-        if (!(error as ApiError).reason) outcome.error = error as Error;
-        else outcome.refused.push({ ...task, why: (error as Error).message });
+        if (!(error as ApiError).reason) tally.error = error as Error;
+        else tally.refused.push({ ...task, why: (error as Error).message });
       }
     }
-    onOver(outcome);
+    onOver(tally);
   }
 
   const leftOut = (
@@ -137,7 +137,7 @@ function Confirmation({
   );
 }
 
-function Report({ total, done, refused, error, onClose }: Outcome & { onClose(): void }): VNode {
+function Report({ total, done, refused, error, onClose }: Tally & { onClose(): void }): VNode {
   const left = total - done - refused.length;
   return (
     <Dialog title={`Retried ${count(done)} of ${plural(total, "task")}`} verb="Close" onClose={onClose}>
@@ -167,13 +167,13 @@ export function RetryMatching({ filter, onChanged }: { filter: Filter; onChanged
   const { client } = useSession();
   const counting = useAction();
   const [counted, setCounted] = useState<Counted>();
-  const [outcome, setOutcome] = useState<Outcome>();
+  const [tally, setTally] = useState<Tally>();
   const { current: gone } = useRef(new AbortController());
   useEffect(() => () => gone.abort(), []);
   const begin = (): void => counting.run(() => countMatches(client, filter, gone.signal).then(setCounted));
 
-  function over(outcome: Outcome): void {
-    setOutcome(outcome);
+  function over(tally: Tally): void {
+    setTally(tally);
     onChanged();
   }
 
@@ -184,7 +184,7 @@ export function RetryMatching({ filter, onChanged }: { filter: Filter; onChanged
       </button>
       <Problem error={counting.error} />
       {counted && <Confirmation {...counted} onOver={over} onClose={() => setCounted(undefined)} />}
-      {outcome && !counted && <Report {...outcome} onClose={() => setOutcome(undefined)} />}
+      {tally && !counted && <Report {...tally} onClose={() => setTally(undefined)} />}
     </>
   );
 }

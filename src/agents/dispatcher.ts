@@ -3,14 +3,14 @@ import type { Engine } from "../engine/engine.js";
 import type { Waiting } from "../engine/observe.js";
 import type { TaskView } from "../engine/store/task-view.js";
 import { taskIn } from "../engine/store/whole-reply.js";
-import type { EventStream, RunTask, Scope, Submission, TaskRow } from "../engine/types.js";
+import type { EventStream, RunTask, Submission, TaskRow } from "../engine/types.js";
 import type { Address } from "../protocol/address.js";
-import { A2AError, invalidField, isError, taskNotFound } from "../protocol/errors.js";
+import { invalidField, isError, taskNotFound } from "../protocol/errors.js";
 import { digestInPieces, digestOf, newId } from "../protocol/ids.js";
 import { isLarge } from "../protocol/json-pieces.js";
 import type { Outgoing } from "../protocol/lazy.js";
 import type { Limits } from "../protocol/limits.js";
-import { type Answerer, callerOf, type Origin } from "../protocol/log.js";
+import { type Answerer, callerOf, type Origin, storedCaller } from "../protocol/log.js";
 import type {
   Caller,
   GetTaskRequest,
@@ -28,30 +28,7 @@ import { replyWithinOf } from "./handler.js";
 import { askingTask, inContext, withDataFromText } from "./implied.js";
 import { checkDepth, checkInput, checkLimits, chooseSkill, namedSkill, noSkill } from "./input.js";
 import type { Registry } from "./registry.js";
-import { hasAsked, hasRoleFor, mayCall, maySee, mayUseSkill, roleRequired, seenBy } from "./rights.js";
-
-export function scopeOf({ agent, caller, granted }: Call): Scope {
-  return {
-    agent: agent.id,
-    owner: caller.id,
-    skill: granted || mayCall(caller, agent) ? agent.address?.skill : agent.commonSkill,
-    notSkills: agent.withheld && [...agent.withheld.keys()],
-  };
-}
-
-export const noAgent = (id: string): A2AError =>
-  new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
-
-export function forbidden(caller: Caller, agent: Agent): A2AError {
-  if (!maySee(caller, agent)) {
-    return roleRequired(`The agent "${agent.id}"`, hasRoleFor(caller, agent) ? [...agent.skills.values()] : [agent]);
-  }
-  const message =
-    caller.agent === undefined
-      ? `The agent "${agent.id}" takes only an admin key or a key made for it.`
-      : `This key was made for the agent "${caller.agent}" and cannot call "${agent.id}".`;
-  return new A2AError("PERMISSION_DENIED", message);
-}
+import { forbidden, hasAsked, mayCall, mayUseSkill, noAgent, scopeOf, seenBy } from "./rights.js";
 
 /** Only the server says who answered in the owner's place. */
 function answeredBy({ metadata }: Message, { answerer, caller, parent }: Call): Pick<Message, "metadata"> | undefined {
@@ -61,15 +38,6 @@ function answeredBy({ metadata }: Message, { answerer, caller, parent }: Call): 
   const { answeredBy: _, ...rest } = metadata;
   return { metadata: rest };
 }
-
-export const storedCaller = ({ id, name, admin, roles, agent, user }: Caller): Origin["caller"] => ({
-  id,
-  name,
-  admin,
-  roles,
-  ...(agent !== undefined && { agent }),
-  ...(user !== undefined && { user }),
-});
 
 function inReplyToOf({ message, metadata }: SendMessageRequest): string | undefined {
   const named = message.metadata?.inReplyTo ?? metadata?.inReplyTo;

@@ -2,10 +2,10 @@
 
 import { randomBytes } from "node:crypto";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { isSchema, violationsOf, wordViolations } from "../engine/content.js";
+import { isSchema, violationsOf, wordViolations } from "../engine/data-schemas.js";
 import { SkillError } from "../engine/errors.js";
 import { copyOf } from "../engine/large-input.js";
-import type { ArtifactInput, Handler, Outcome, Recorder, RunContext, RunTask } from "../engine/types.js";
+import type { ArtifactInput, Handler, HandlerResult, ModelRecorder, RunContext, RunTask } from "../engine/types.js";
 import { duration, toMilliseconds } from "../protocol/duration.js";
 import { isObject, wideObjects } from "../protocol/json.js";
 import { callerOf } from "../protocol/log.js";
@@ -30,7 +30,7 @@ export interface SkillRun {
   task: A2ATask;
   skill: Skill;
   ctx: SkillContext;
-  record: Recorder;
+  record: ModelRecorder;
 }
 
 /** Gives `ctx.model` its models. */
@@ -107,7 +107,7 @@ async function resultArtifact({ output }: Skill, data: unknown): Promise<Artifac
   );
 }
 
-function outcomeOf(skill: Skill, result: SkillResult): Outcome | Promise<Outcome> {
+function handlerResultOf(skill: Skill, result: SkillResult): HandlerResult | Promise<HandlerResult> {
   if (result === undefined || result === null) return {};
   if (typeof result === "string") return { text: result };
   const { artifacts, metadata, message, direct, data } = result;
@@ -138,8 +138,8 @@ async function runSkill(
   skill: Skill,
   run: RunTask,
   base: RunContext,
-  record: Recorder,
-): Promise<Outcome> {
+  record: ModelRecorder,
+): Promise<HandlerResult> {
   const task = skill.data ? await withCheckedData(skill.data, taskOf(run)) : taskOf(run);
   const ctx = base as SkillContext;
   ctx.model = (name) => {
@@ -148,7 +148,7 @@ async function runSkill(
   };
   ctx.meter = (source) => metering.meter(task, source);
   ctx.usage = () => metering.usage(task);
-  return outcomeOf(skill, await skill.run(task, ctx));
+  return handlerResultOf(skill, await skill.run(task, ctx));
 }
 
 /** A skill may have a property of this name for its own ends, so only a value of the right shape counts. */

@@ -1,7 +1,7 @@
 // The checks that a message passes before a task exists.
 
 import { inSlices, nextSlice } from "../capacity/slices.js";
-import { violationsOf, wordMissingData, wordViolations } from "../engine/content.js";
+import { violationsOf, wordMissingData, wordViolations } from "../engine/data-schemas.js";
 import { firstIssues } from "../engine/large-input.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { isLarge, nestsDeeperInPieces } from "../protocol/json-pieces.js";

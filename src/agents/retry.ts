@@ -5,14 +5,13 @@ import type { Engine } from "../engine/engine.js";
 import type { RetryRequest } from "../engine/retry/retry.js";
 import type { Submission, TaskRow } from "../engine/types.js";
 import { A2AError, taskNotFound } from "../protocol/errors.js";
-import { callerOf } from "../protocol/log.js";
+import { callerOf, storedCaller } from "../protocol/log.js";
 import type { Caller } from "../protocol/types.js";
 import type { Agent } from "./agent.js";
 import type { Call, TaskHook } from "./call.js";
 import { wasDeleted } from "./deleted-agents.js";
-import { noAgent, storedCaller } from "./dispatcher.js";
 import type { Registry } from "./registry.js";
-import { mayCall, mayUseSkill } from "./rights.js";
+import { mayCall, mayUseSkill, noAgent } from "./rights.js";
 
 /** Gives the id of the task's retry. Without a caller it is for a command, which has an admin's rights. */
 export type Retry = (id: string, caller: Caller | undefined, record: Recorder | undefined) => Promise<string>;

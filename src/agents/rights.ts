@@ -1,10 +1,11 @@
-// Which agents and skills a caller may see and call.
+// Which agents, skills and tasks a caller may see and call.
 
-import { detailsOf, type TaskRow } from "../engine/types.js";
+import { detailsOf, type Scope, type TaskRow } from "../engine/types.js";
 import { hasAnyOf, wordRoles } from "../protocol/approvers.js";
 import { A2AError } from "../protocol/errors.js";
 import type { Caller } from "../protocol/types.js";
 import type { Agent } from "./agent.js";
+import type { Call } from "./call.js";
 import type { Skill } from "./skill.js";
 
 export type Viewer = Pick<Caller, "admin" | "roles">;
@@ -66,6 +67,29 @@ export function mayCall(caller: Caller, agent: Agent): boolean {
   if (!maySee(caller, agent)) return false;
   if (caller.agent !== undefined) return caller.agent === agent.id;
   return caller.admin || !agent.restricted;
+}
+
+export function scopeOf({ agent, caller, granted }: Call): Scope {
+  return {
+    agent: agent.id,
+    owner: caller.id,
+    skill: granted || mayCall(caller, agent) ? agent.address?.skill : agent.commonSkill,
+    notSkills: agent.withheld && [...agent.withheld.keys()],
+  };
+}
+
+export const noAgent = (id: string): A2AError =>
+  new A2AError("NOT_FOUND", `There is no agent "${id}", or it is turned off.`);
+
+export function forbidden(caller: Caller, agent: Agent): A2AError {
+  if (!maySee(caller, agent)) {
+    return roleRequired(`The agent "${agent.id}"`, hasRoleFor(caller, agent) ? [...agent.skills.values()] : [agent]);
+  }
+  const message =
+    caller.agent === undefined
+      ? `The agent "${agent.id}" takes only an admin key or a key made for it.`
+      : `This key was made for the agent "${caller.agent}" and cannot call "${agent.id}".`;
+  return new A2AError("PERMISSION_DENIED", message);
 }
 
 export function mayUseSkill(viewer: Viewer, agent: Agent | undefined, skill: string): boolean {

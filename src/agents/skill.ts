@@ -5,7 +5,7 @@ import type { Origin } from "../protocol/log.js";
 import type { Caller, Message, Metadata, Part } from "../protocol/types.js";
 
 // A kind of agent is written on these, as a user's skill is, and never on the engine itself.
-export { jsonSchemaOf } from "../engine/content.js";
+export { jsonSchemaOf } from "../engine/data-schemas.js";
 export { type RunAborted, SkillError } from "../engine/errors.js";
 export type { Answer, Child, ChildMessage, ChildResult, Stored, Turn } from "../engine/types.js";
 

@@ -80,12 +80,12 @@ interface Request {
   effect?(tx: Transaction, first: TaskRow): void;
 }
 
-interface Outcome {
+interface Deletions {
   deleted: string[];
   holds: Hold[];
 }
 
-type Applied = Outcome & { postponed: string[] };
+type Applied = Deletions & { postponed: string[] };
 
 export class Deletion {
   readonly #requests: GroupCommit<Request, Applied>;
@@ -135,7 +135,7 @@ export class Deletion {
   }
 
   /** Deletes those of up to `TASKS_AT_ONCE` tasks that nothing holds, and no others with them. */
-  async deleteFree(ids: readonly string[], { asked }: Pick<Request, "asked">): Promise<Outcome> {
+  async deleteFree(ids: readonly string[], { asked }: Pick<Request, "asked">): Promise<Deletions> {
     // A read first, so that nothing is written while nothing can go.
     const { free, holds } = await this.#look(this.db, ids);
     if (free.length === 0) return { deleted: [], holds };
@@ -195,8 +195,8 @@ export class Deletion {
   }
 
   /** Deletes the tasks in as many transactions as it takes. */
-  async #commit({ ids, ...request }: Request): Promise<Outcome> {
-    const all: Outcome = { deleted: [], holds: [] };
+  async #commit({ ids, ...request }: Request): Promise<Deletions> {
+    const all: Deletions = { deleted: [], holds: [] };
     for (let left = ids, most = TASKS_AT_ONCE; left.length > 0; ) {
       try {
         const { deleted, holds, postponed } = await this.#requests.write({ ...request, ids: left.slice(0, most) });

@@ -14,7 +14,7 @@ import { dataOf } from "../protocol/parts.js";
 import { hasStopped, stateName } from "../protocol/states.js";
 import type { Metadata } from "../protocol/types.js";
 import { append, arrive, statusEntry, withHooks } from "./changes.js";
-import { violationsOf, wordMissingData, wordViolations } from "./content.js";
+import { violationsOf, wordMissingData, wordViolations } from "./data-schemas.js";
 import { entryJson, firstIssues, prepare, type Written } from "./large-input.js";
 import type { Accepted } from "./observe.js";
 import { laneFor } from "./phases.js";

@@ -223,7 +223,7 @@ export interface RunContext {
  * Makes a model's call an operation, unless it is inside a step. `perform` must not reject. A replay gives its result
  * to `replayed` at once, for what was streamed before the call ended, and resolves with it in its turn.
  */
-export type Recorder = <T>(
+export type ModelRecorder = <T>(
   name: string,
   input: unknown,
   /** It calls `streams` when the handler first gets something of it. */
@@ -241,7 +241,7 @@ export interface RunTask extends Scope {
   retry?: Lineage;
 }
 
-export interface Outcome {
+export interface HandlerResult {
   /** One last `write`. */
   text?: string;
   artifacts?: ArtifactInput[];
@@ -256,7 +256,7 @@ export interface Handler {
   resumable: boolean;
   timeoutMs: number | undefined;
   concurrency?: { max: number; by?(task: RunTask): Promise<string>; throughWaits?: boolean };
-  run(task: RunTask, ctx: RunContext, record: Recorder): Promise<Outcome>;
+  run(task: RunTask, ctx: RunContext, record: ModelRecorder): Promise<HandlerResult>;
 }
 
 /** Makes an attempt on the store, and again after an outage, for as long as there is reason to. */

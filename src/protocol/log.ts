@@ -47,6 +47,15 @@ export interface UsePrice {
 /** A copy, which a skill may change. */
 export const callerOf = ({ caller }: Origin): Caller => ({ ...caller, roles: [...(caller.roles ?? [])] });
 
+export const storedCaller = ({ id, name, admin, roles, agent, user }: Caller): Origin["caller"] => ({
+  id,
+  name,
+  admin,
+  roles,
+  ...(agent !== undefined && { agent }),
+  ...(user !== undefined && { user }),
+});
+
 /** What a retry knows of the tasks before it. */
 export interface Lineage {
   /** Their ids, the first task's first. */

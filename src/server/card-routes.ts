@@ -1,9 +1,8 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { type Agent, servedAt } from "../agents/agent.js";
 import { JWKS_PATH, type SignedCard } from "../agents/cards/cards.js";
-import { noAgent } from "../agents/dispatcher.js";
 import { noSkill } from "../agents/input.js";
-import { ANYONE, mayCall, maySee, requiresNoRole, seenBy, type Viewer } from "../agents/rights.js";
+import { ANYONE, mayCall, maySee, noAgent, requiresNoRole, seenBy, type Viewer } from "../agents/rights.js";
 import type { Address } from "../protocol/address.js";
 import { isError } from "../protocol/errors.js";
 import type { Caller, ProtocolVersion } from "../protocol/types.js";

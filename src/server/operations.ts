@@ -1,7 +1,6 @@
 import type { Call, TaskOperations } from "../agents/call.js";
 import { wasDeleted } from "../agents/deleted-agents.js";
-import { forbidden, scopeOf } from "../agents/dispatcher.js";
-import { mayCall } from "../agents/rights.js";
+import { forbidden, mayCall, scopeOf } from "../agents/rights.js";
 import type { EventStream } from "../engine/types.js";
 import { A2AError } from "../protocol/errors.js";
 import type { Outgoing } from "../protocol/lazy.js";

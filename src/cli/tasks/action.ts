@@ -53,7 +53,7 @@ export interface TaskAction {
   finish?(host: Host): Promise<void>;
 }
 
-interface Outcome {
+interface Tally {
   done: Done[];
   failed: { id: string; reason?: string; message: string }[];
 }
@@ -97,8 +97,8 @@ export class Progress {
 }
 
 /** Ctrl-C lets the tasks in hand finish, so that the sum is true. */
-async function actOn(ids: readonly string[], run: (id: string) => Promise<Done>): Promise<Outcome> {
-  const outcome: Outcome = { done: [], failed: [] };
+async function actOn(ids: readonly string[], run: (id: string) => Promise<Done>): Promise<Tally> {
+  const tally: Tally = { done: [], failed: [] };
   const progress = new Progress(ids.length);
   let interrupted = false;
   const interrupt = (): void => {
@@ -109,12 +109,12 @@ async function actOn(ids: readonly string[], run: (id: string) => Promise<Done>)
     const some = ids.slice(from, from + AT_ONCE);
     for (const [index, result] of (await Promise.allSettled(some.map(run))).entries()) {
       if (result.status === "fulfilled") {
-        outcome.done.push(result.value);
+        tally.done.push(result.value);
         continue;
       }
       const id = some[index] as string;
       const { reason, message = `${result.reason}` } = result.reason as { reason?: string; message?: string };
-      outcome.failed.push({ id, reason, message });
+      tally.failed.push({ id, reason, message });
       progress.clear();
       remark(printable(`error: ${message.includes(id) ? "" : `${id}: `}${message}`));
     }
@@ -124,7 +124,7 @@ async function actOn(ids: readonly string[], run: (id: string) => Promise<Done>)
   }
   process.off("SIGINT", interrupt);
   progress.clear();
-  return outcome;
+  return tally;
 }
 
 /** The tasks that match now. The action may change what the filter would match, and those are never added. */

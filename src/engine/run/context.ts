@@ -15,8 +15,8 @@ import type {
   ArtifactInput,
   ContextState,
   Handler,
-  Outcome,
-  Recorder,
+  HandlerResult,
+  ModelRecorder,
   RunContext,
   StepOptions,
   TaskLog,
@@ -108,7 +108,7 @@ function stateOf(run: Run): ContextState {
   };
 }
 
-function recorderOf(run: Run): Recorder {
+function modelRecorderOf(run: Run): ModelRecorder {
   return <T>(
     name: string,
     input: unknown,
@@ -258,7 +258,8 @@ class Context implements RunContext {
   patched: RunContext["patched"] = (name) => this.#run.enter(async (frame) => patched(this.#run, frame, name));
 }
 
-const callHandler = (run: Run): Promise<Outcome> => run.handler.run(run.task, new Context(run), recorderOf(run));
+const callHandler = (run: Run): Promise<HandlerResult> =>
+  run.handler.run(run.task, new Context(run), modelRecorderOf(run));
 
 export function createRun(
   runtime: Runtime,

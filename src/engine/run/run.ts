@@ -16,7 +16,7 @@ import type { Locked } from "../store/batch.js";
 import type { TaskHead } from "../store/task-queries.js";
 import { detailsOf, type Ender, type TaskRow } from "../store/task-row.js";
 import type { TaskView } from "../store/task-view.js";
-import type { Handler, Outcome, RunTask, Undo } from "../types.js";
+import type { Handler, HandlerResult, RunTask, Undo } from "../types.js";
 import { drained, Frame, type Operation } from "./frame.js";
 import { type Author, Journal, type RunBase, Superseded } from "./journal.js";
 import { Operations } from "./operations.js";
@@ -92,7 +92,7 @@ export class Run implements Author, RunBase, LoadedRun {
     row: TaskRow,
     readonly handler: Handler,
     /** Calls the handler with its `ctx`. */
-    private readonly call: (run: Run) => Promise<Outcome>,
+    private readonly call: (run: Run) => Promise<HandlerResult>,
     public purpose: Purpose,
     effects?: readonly Effect[],
   ) {
@@ -155,7 +155,7 @@ export class Run implements Author, RunBase, LoadedRun {
     try {
       const { task, runtime } = this;
       const tracer = this.row.phase === "running" ? this.runtime.tracer : undefined;
-      const call = (): Promise<Outcome> =>
+      const call = (): Promise<HandlerResult> =>
         tracer ? tracer.run(task, this.signal, () => this.call(this)) : this.call(this);
       runtime.guard?.calling(this);
       const expectsSteps = this.handler.resumable || this.replaying;
@@ -541,7 +541,7 @@ export class Run implements Author, RunBase, LoadedRun {
     this.#abort(abortFor(undefined));
   }
 
-  #complete({ text, artifacts = [], metadata, message, direct }: Outcome): void {
+  #complete({ text, artifacts = [], metadata, message, direct }: HandlerResult): void {
     const entry = statusEntry(this.row, "TASK_STATE_COMPLETED", message ? partsOf(message, "The message") : undefined);
     entry.metadata = metadataOf(metadata);
     this.output.flush();

@@ -10,18 +10,8 @@ import { sponsorOf } from "../../protocol/owners.js";
 import { dataOf, textOf } from "../../protocol/parts.js";
 import type { Metadata, Part } from "../../protocol/types.js";
 import { statusEntry } from "../changes.js";
-import {
-  checkKeys,
-  isSchema,
-  lenientSchemaOf,
-  metadataOf,
-  millisecondsOf,
-  nameOf,
-  partsOf,
-  strayKeyIn,
-  violationsOf,
-  wordViolations,
-} from "../content.js";
+import { checkKeys, metadataOf, millisecondsOf, nameOf, partsOf, strayKeyIn } from "../content.js";
+import { isSchema, lenientSchemaOf, violationsOf, wordViolations } from "../data-schemas.js";
 import { SkillError, storeError, timeoutError } from "../errors.js";
 import type { Answer, AskOptions, Duration, WaitOptions } from "../types.js";
 import type { Frame, Operation, OperationSpec } from "./frame.js";

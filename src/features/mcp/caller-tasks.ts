@@ -3,9 +3,8 @@
 import { setImmediate } from "node:timers/promises";
 import type { Agent } from "../../agents/agent.js";
 import type { Call } from "../../agents/call.js";
-import { scopeOf } from "../../agents/dispatcher.js";
 import { answerParts } from "../../agents/implied.js";
-import { seenBy } from "../../agents/rights.js";
+import { scopeOf, seenBy } from "../../agents/rights.js";
 import { listTasks } from "../../engine/store/task-queries.js";
 import { detailsOf, type TaskRow } from "../../engine/store/task-row.js";
 import type { TaskView } from "../../engine/store/task-view.js";

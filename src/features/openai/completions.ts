@@ -2,7 +2,7 @@
 
 import type { FastifyReply, FastifyRequest } from "fastify";
 import type { Call } from "../../agents/call.js";
-import { scopeOf } from "../../agents/dispatcher.js";
+import { scopeOf } from "../../agents/rights.js";
 import { atOnce, inSlices } from "../../capacity/slices.js";
 import { LIGHT_BYTES } from "../../engine/store/task-view.js";
 import type { EventStream } from "../../engine/types.js";

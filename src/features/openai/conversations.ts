@@ -2,7 +2,7 @@
 // the context and the open question. A context is a line, so only its last exchange can be gone on from. Any other
 // request is a branch, and gets a new context.
 
-import { scopeOf } from "../../agents/dispatcher.js";
+import { scopeOf } from "../../agents/rights.js";
 import type { Effect } from "../../db/database.js";
 import { detailsOf, type TaskRow } from "../../engine/types.js";
 import { A2AError, isError } from "../../protocol/errors.js";

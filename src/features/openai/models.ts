@@ -3,9 +3,8 @@
 import type { FastifyReply } from "fastify";
 import { type Agent, HOST } from "../../agents/agent.js";
 import type { Call } from "../../agents/call.js";
-import { forbidden } from "../../agents/dispatcher.js";
 import { chooseSkill } from "../../agents/input.js";
-import { mayCall, seenBy } from "../../agents/rights.js";
+import { forbidden, mayCall, seenBy } from "../../agents/rights.js";
 import { A2AError, isError } from "../../protocol/errors.js";
 import type { Caller, Metadata } from "../../protocol/types.js";
 import type { ServerContext } from "../../server/context.js";

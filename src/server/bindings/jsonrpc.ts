@@ -3,7 +3,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
 import type { Call } from "../../agents/call.js";
-import { scopeOf } from "../../agents/dispatcher.js";
+import { scopeOf } from "../../agents/rights.js";
 import type { NumberedEvent } from "../../engine/types.js";
 import { A2AError, ERRORS, noSuchMethod } from "../../protocol/errors.js";
 import { isObject } from "../../protocol/json.js";

@@ -3,8 +3,8 @@
 import { z } from "zod";
 import type { Agent } from "../../agents/agent.js";
 import type { Call } from "../../agents/call.js";
-import { scopeOf } from "../../agents/dispatcher.js";
 import { chooseSkill } from "../../agents/input.js";
+import { scopeOf } from "../../agents/rights.js";
 import type { Engine } from "../../engine/engine.js";
 import type { StoredLog } from "../../engine/store/task-log.js";
 import type { TaskRow } from "../../engine/types.js";

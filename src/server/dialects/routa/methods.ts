@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { Call } from "../../../agents/call.js";
-import { scopeOf } from "../../../agents/dispatcher.js";
+import { scopeOf } from "../../../agents/rights.js";
 import { isError, noSuchMethod } from "../../../protocol/errors.js";
 import { defined, isObject } from "../../../protocol/json.js";
 import type { Outgoing } from "../../../protocol/lazy.js";

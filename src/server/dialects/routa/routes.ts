@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import { z } from "zod";
 import { forRouta, ROUTA_PATHS } from "../../../agents/cards/routa-card.js";
-import { scopeOf } from "../../../agents/dispatcher.js";
+import { scopeOf } from "../../../agents/rights.js";
 import type { NumberedEvent } from "../../../engine/types.js";
 import type { Outgoing } from "../../../protocol/lazy.js";
 import { reader, refuseLongLists } from "../../../protocol/requests.js";
