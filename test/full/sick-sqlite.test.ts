@@ -55,7 +55,10 @@ test.each([[["-wal"]], [["-wal", "-shm", ".lock"]]])("after the loss of %s, the 
 test("a deleted folder's data and secret are saved, and the server goes on once they are put in place", async () => {
   const ownSecret = { env: { ERRAND_SECRET: undefined } };
   const all = await serving(ownSecret);
+  // Or the server might leave its note in the folder before that has gone.
+  all.server.child.kill("SIGSTOP");
   fs.rmSync(dirname(all.db), { recursive: true });
+  all.server.child.kill("SIGCONT");
   await expectSick(all.server, /file was deleted/);
   const copy = await rescuedCopy(all.server);
   expect(dirname(dirname(copy))).toBe(all.root);

@@ -12,6 +12,7 @@ const STORED = `WITH named AS (SELECT value FROM json_each(?))
   UNION ALL SELECT id, state FROM files WHERE id IN named
   UNION ALL SELECT id, queued FROM deliveries WHERE id IN named
   UNION ALL SELECT id, outcome FROM oauth_links WHERE id IN named
+  UNION ALL SELECT id, review FROM agent_switches WHERE id IN named
   UNION ALL SELECT id, owner FROM oauth_connections
   UNION ALL SELECT 'keys, settings and agents', number FROM revision
   ${["ledger", "schedule_ticks", "audit_log"].map((table) => `UNION ALL SELECT '${table}', max(id) FROM ${table}`).join(" ")}`;
@@ -47,7 +48,7 @@ async function checkRefusals(site: Site, attempt: Attempt, request: Awaited<Retu
 
 async function check(site: Site, attempt: Attempt) {
   const { db } = site.server.host;
-  const { covers, who, reads, gives, shows, audit, auditsOnly, usedUp } = attempt;
+  const { covers, who, reads, gives, shows, audit, auditsOnly, usedUp, actsOnMany, checksFirst } = attempt;
   const row = `${covers[0]} ${JSON.stringify(attempt.input)} at ${attempt.agent}`;
   const isHead = row.startsWith("HEAD");
   let request = await prepare(site, attempt);
@@ -64,6 +65,7 @@ async function check(site: Site, attempt: Attempt) {
       expect
         .soft([status < 300, isPrivate(text)], `${row} fails for ${name} if its record does`)
         .toEqual([false, false]);
+      if (checksFirst) before.find(({ id }) => id === "keys, settings and agents").holds++;
       expect.soft(await request.stored(), `${row} changes nothing for ${name} without its record`).toEqual(before);
       if (usedUp) request = await prepare(site, attempt);
     }
@@ -73,7 +75,9 @@ async function check(site: Site, attempt: Attempt) {
     if (isHead) continue;
     if (!shows?.(caller)) expect.soft(isPrivate(text), `${row} leaks to ${name}`).toBe(false);
     else expect.soft(isPrivate(text), `${row} shows ${name} what is the owner's`).toBe(true);
-    const records = await db.all("SELECT action, address FROM audit_log WHERE id > ?", [last]);
+    const records = await db.all(`SELECT ${actsOnMany ? "DISTINCT" : ""} action, address FROM audit_log WHERE id > ?`, [
+      last,
+    ]);
     expect.soft(records, `${row} records ${name}`).toEqual(recorded ? [{ action: audit, address: "127.0.0.1" }] : []);
   }
 }

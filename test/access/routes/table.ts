@@ -34,6 +34,10 @@ export interface Expectations {
   alsoRefuses?: Who;
   /** Even an attempt that fails uses up what it names. */
   usedUp?: boolean;
+  /** It leaves a record for each thing that it acts on. */
+  actsOnMany?: boolean;
+  /** It first stores the report of a check, which needs no record. */
+  checksFirst?: boolean;
   /** Something that the owner must have first, though the request does not name it. */
   has?: string;
   body?: unknown;
@@ -121,7 +125,7 @@ export const ROUTES: Route[] = [
   ["GET /api/v1/webhooks", "?taskId={failingHook}", ADMIN, { shows: ADMIN }],
   ["POST /api/v1/webhooks/:id/resend", "{webhook}", ADMIN, { audit: "webhook.resend" }],
   ["GET /api/v1/webhooks/failing", "", ADMIN, { has: "failingHook", shows: ADMIN }],
-  ["POST /api/v1/webhooks/failing/resend", "", ADMIN, { audit: "webhook.resend", has: "failingHook" }],
+  ["POST /api/v1/webhooks/failing/resend", "", ADMIN, { audit: "webhook.resend", has: "failingHook", actsOnMany: true }],
   ["GET /api/v1/schedules", "", ADMIN],
   ["GET /api/v1/schedules/:name", "yearly", ADMIN],
   ["POST /api/v1/schedules/:name/run", "yearly", ADMIN, { audit: "schedule.run" }],
@@ -179,7 +183,7 @@ export const ROUTES: Route[] = [
   ["PATCH /api/v1/listings/:id", "{listing}", OWNER_ADMIN, { audit: "listing.update", body: { description: "New" }, shows: ANYONE }],
   ["DELETE /api/v1/listings/:id", "{listing}", OWNER_ADMIN, { audit: "listing.delete" }],
   ["POST /api/v1/listings/:id/check", "{listing}", OWNER_ADMIN],
-  ["POST /api/v1/listings/:id/approve", "{listing}", ADMIN, { audit: "agent.approve" }],
+  ["POST /api/v1/listings/:id/approve", "{listing}", ADMIN, { audit: "agent.approve", checksFirst: true }],
   ["POST /api/v1/listings/:id/suspend", "{listing}", ADMIN, { audit: "agent.suspend", shows: ADMIN }],
   ["POST /api/v1/listings/:id/resubmit", "{suspendedListing}", OWNER_ADMIN, { audit: "listing.resubmit", shows: ANYONE }],
 ];

@@ -32,15 +32,17 @@ export function resumeCases(db: NewDatabase) {
 
   describe("resuming a paused task", () => {
     test("tries it now, and says whether it went on", async () => {
-      let down = false;
+      let isDown = async () => false;
       const server = await withSkill(db, async (_task, ctx) => {
-        if (down) throw new Error("The feature flags cannot be read.");
+        if (await isDown()) throw new Error("The feature flags cannot be read.");
         return (await ctx.ask("Pay?")).text;
       });
       const { id } = await server.send("go");
       expect((await resume(server, id)).error).toMatchObject({ code: 409, message: /waiting, not paused/ });
-      down = true;
       const later = await server.restart();
+      // Until the second request to resume it is stored, since a node may also try the task by itself.
+      const requests = () => later.host.db.all("SELECT id FROM audit_log WHERE action = 'task.resume'");
+      isDown = async () => (await requests()).length < 2;
       await later.send("yes", { taskId: id });
       const reason = expect.stringMatching(/found that the handler threw/);
       expect(await resume(later, id)).toMatchObject({ id, outcome: "paused", phase: "paused", reason });
@@ -49,7 +51,6 @@ export function resumeCases(db: NewDatabase) {
       expect((await later.api("POST", `/tasks/${id}/resume`, {}, key)).status).toBe(403);
       expect((await resume(later, id, { dryRun: true })).error.message).toMatch(/needs acceptChanges/);
       expect((await resume(later, "none")).error.code).toBe(404);
-      down = false;
       expect(await resume(later, id)).toMatchObject({ outcome: "resumed" });
       expect(await ending(later, id)).toEqual(["COMPLETED", "yes"]);
     });

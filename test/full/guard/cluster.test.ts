@@ -18,7 +18,8 @@ function newMachines() {
 }
 
 test("a task that calls process.exit ends two nodes, on whichever machines, and fails alone", async () => {
-  const options = { db: await postgres.createDatabase(), nodes: 3, env: newMachines() };
+  // A lease that ran out while its node was still writing the report would let a third node take the task.
+  const options = { db: await postgres.createDatabase(), nodes: 3, env: newMachines(), tasks: { failover: "15s" } };
   const site = await expectBlame(inStep("process.exit(1);"), /process.exit/, options);
   expect(site.deaths()).toBe(2);
 });
