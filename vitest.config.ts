@@ -43,9 +43,10 @@ export default defineConfig({
         test: {
           name: "quick",
           include: ["{test,examples}/**/*.test.ts"],
-          exclude: ["test/{full,live}/**", "**/node_modules/**"],
+          exclude: ["test/{full,live}/**", "**/*.slow.test.ts", "**/node_modules/**"],
         },
       },
+      { extends: true, test: { name: "slow", include: ["test/**/*.slow.test.ts"], exclude: ["test/full/**"] } },
       {
         extends: true,
         test: {

@@ -1,7 +1,7 @@
 // Erasing an owner keeps no progress of its own. Each pass looks at what is there, so one that is cut short can be made again.
 // Tasks go through engine/deletion.ts, which checks under the rows' locks that nothing holds them. Each feature deletes
 // its own rows in those transactions, by its hook, and what else it has of an owner by its `erasure` field.
-// test/features/erasure/deletion.test.ts fails for a table that is neither cleaned nor declared free of content.
+// test/features/erasure/deletion.slow.test.ts fails for a table that is neither cleaned nor declared free of content.
 
 import { forgetDeletedSteps } from "../../engine/crash-report.js";
 import { LOG_JOB, TASKS_AT_ONCE } from "../../engine/deletion.js";
