@@ -11,6 +11,7 @@ type Env = Readonly<Record<string, string | undefined>>;
 const REFERENCE = /\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g;
 
 const AFTER_A_COMMA = "This key has no value. Inside { }, put a text that has a comma in quotes";
+const NO_BREAK_SPACE = "This line has a no-break space, as from a web page. Type a plain one";
 
 interface ConfigFile extends Source {
   /** The values that name a variable which is not set. They keep the reference as their text. */
@@ -32,7 +33,7 @@ function readText(path: string): string {
 function describeSyntaxError({ code, message, pos }: Yaml.YAMLError, text: string): string {
   const line = text.slice(text.lastIndexOf("\n", pos[0]) + 1).split("\n", 1)[0] ?? "";
   if (line.startsWith("```")) return "Remove the ``` lines, which belong to Markdown";
-  if (/(^\s*|:)\u00a0/.test(line)) return "This line has a no-break space, as from a web page. Type a plain one";
+  if (/(^\s*|:)\u00a0/.test(line)) return NO_BREAK_SPACE;
   if (code === "MULTIPLE_DOCS") return "The file has a second document. Remove this ---";
   if (code === "DUPLICATE_KEY") return "This key is given twice";
   // Inside { } and [ ], YAML takes the brace of a reference for its own.
@@ -51,6 +52,14 @@ export function readConfigFile(path: string, env: Env): ConfigFile {
   const place = (offset = 0): string => `${path}:${lineCounter.linePos(offset).line}`;
   // Warnings count too: `password: !x9` would lose its value to an unknown tag.
   const [error] = [...document.errors, ...document.warnings];
+  if (error || yaml.isScalar(document.contents)) {
+    // Such a space makes a text of its key, and the parser stumbles only further down.
+    yaml.visit(document, {
+      Scalar(_, { type, source = "", range }) {
+        if (type === "PLAIN" && /^\S+:\u00a0/.test(source)) throw new Error(`${place(range?.[0])}: ${NO_BREAK_SPACE}`);
+      },
+    });
+  }
   if (error) throw new Error(`${place(error.pos[0])}: ${describeSyntaxError(error, text)}`);
   yaml.visit(document, {
     Alias(_, alias) {
