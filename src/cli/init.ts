@@ -51,7 +51,10 @@ function errandIn(folder: string): string {
   const script = process.argv[1] ?? "";
   const [project = "", inModules] = script.split(`${sep}node_modules${sep}`);
   if (inModules === undefined) return "errand";
-  const inReach = [project, "."].some((dir) => relative(dir, folder).split(sep)[0] !== "..");
+  // The working folder counts only if npx has found this copy from there, as it does in a clone.
+  // biome-ignore lint/style/noProcessEnv: init reads no configuration, and this is npm's own variable.
+  const roots = process.env.npm_command ? [project, "."] : [project];
+  const inReach = roots.some((dir) => relative(dir, folder).split(sep)[0] !== "..");
   return inReach ? "npx errand" : quoted(script);
 }
 

@@ -165,6 +165,11 @@ test("a project's own copy is run with npx only where npx would find it", () => 
   const run = (target: string) => execFileSync(process.execPath, [script, "init", target], { cwd, encoding: "utf8" });
   expect(run("inside")).toContain("Next, in inside: npx errand serve --watch");
   expect(run("../outside")).toContain(`Next, in ../outside: ${script} serve --watch`);
+
+  const elsewhere = (env: NodeJS.ProcessEnv) =>
+    execFileSync(process.execPath, [script, "init"], { cwd: folder(), env, encoding: "utf8" });
+  expect(elsewhere({})).toContain(`Next: ${script} serve --watch`);
+  expect(elsewhere({ npm_command: "exec" })).toContain("Next: npx errand serve --watch");
 });
 
 test("an unknown template gets the choices, and nothing is written", async () => {
