@@ -74,7 +74,10 @@ async function openStore<T>(
   const options = { command: create ? "prepare" : "beside", flags: { db, config } } as const;
   const host = await openHost(options);
   try {
-    if (host.config.dbIsNew) remark(`Created a new database at ${host.config.db}`);
+    if (host.config.dbIsNew) {
+      remark(`Created a new database at ${host.config.db}`);
+      remark("If you meant a server that has run before, repeat this in its folder, or with its --db or --config.");
+    }
     return await work(host);
   } finally {
     await host.db.close();

@@ -21,13 +21,18 @@ const COMMANDS: Record<string, () => Promise<AddCommand>> = {
   "forget-secret": async () => (await import("./forget-secret.js")).addForgetSecretCommand,
 };
 
+/** Commands of `errand a2a` that people type without the `a2a`. */
+const CALLS = ["send", "stream", "watch", "card"];
+
 /** Loads only the command that was `asked` for. Help and a mistyped name need them all. */
 export async function createProgram(asked?: string): Promise<Command> {
+  const isCall = CALLS.includes(asked ?? "");
   const program = new Command("errand")
     .description("A self-hosted server for A2A agents that never loses a task")
     .version(createRequire(import.meta.url)("../../package.json").version)
     .enablePositionalOptions()
-    .showHelpAfterError("Add --help to see how the command is used.");
+    .showSuggestionAfterError(!isCall)
+    .showHelpAfterError(isCall ? `Did you mean "errand a2a ${asked}"?` : "Add --help to see how the command is used.");
   const named = Object.entries(COMMANDS).filter(([name]) => name === asked);
   for (const [, load] of named.length > 0 ? named : Object.entries(COMMANDS)) (await load())(program);
   return withExamples(program, ["errand init", "errand serve --watch", "errand a2a stream --skill hello Ada"]);

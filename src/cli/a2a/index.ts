@@ -11,10 +11,21 @@ function withFlags(command: Command, byVariable: Record<string, Option>): Comman
   return command;
 }
 
+/** With $TASK unset, `--task $TASK --key $KEY` would take `--key` for the id, and send the key as the message's text. */
+function refuseFlagAsValue(command: Command): void {
+  for (const option of command.options) {
+    const value: unknown = command.getOptionValue(option.attributeName());
+    if (command.options.some(({ long }) => long === value)) {
+      throw new Error(`${option.long} needs a value, but ${value} follows it. Is a shell variable empty?`);
+    }
+  }
+}
+
 function subcommand(parent: Command, name: keyof typeof actions, description: string, examples: string[]): Command {
   const command = parent
     .command(name)
     .description(description)
+    .hook("preAction", refuseFlagAsValue)
     .action(async () => (await import("./actions.js"))[name](command.opts(), command.args));
   withFlags(command, {
     ERRAND_URL: new Option("--url <url>", "the agent, or its card (default: http://127.0.0.1:4280)"),
