@@ -23,6 +23,7 @@ import { unpushedCommits } from "./migrations/021-unpushed-commits.js";
 import { sales } from "./migrations/022-sales.js";
 import { overview } from "./migrations/023-overview.js";
 import { usePrices } from "./migrations/024-use-prices.js";
+import { stepTickets } from "./migrations/025-step-tickets.js";
 import { withCause } from "./outage.js";
 
 type Migration = (syntax: SqlSyntax) => string;
@@ -53,6 +54,7 @@ const MIGRATIONS: readonly Migration[] = [
   sales,
   overview,
   usePrices,
+  stepTickets,
 ];
 
 /** The format that this Errand writes. */

@@ -3,7 +3,7 @@
 
 import { type Effect, locking, type Transaction } from "../../db/database.js";
 import { A2AError } from "../../protocol/errors.js";
-import { digestOf } from "../../protocol/ids.js";
+import { digestOf, newId } from "../../protocol/ids.js";
 import { append, arrive } from "../changes.js";
 import { outlastOutage, type Runtime } from "../runtime.js";
 import type { Change, Phase, TaskRow } from "../store/task-row.js";
@@ -20,6 +20,12 @@ interface Place {
   step: string;
 }
 
+interface Entrant extends Place {
+  most: number;
+  /** An attempt may give up its row late, after an outage or a freeze, when the row is a later attempt's already. */
+  ticket: string;
+}
+
 interface InLine extends Place {
   most: number;
   called: number;
@@ -29,11 +35,12 @@ interface InLine extends Place {
 
 const HOLDING = "SELECT count(*) AS total FROM limited_steps WHERE node IS NOT NULL AND name = ?";
 
-async function enter(tx: Transaction, { name, task, step }: Place, most: number, node: string): Promise<boolean> {
+async function enter(tx: Transaction, { name, task, step, most, ticket }: Entrant, node: string): Promise<boolean> {
   const { id } = (await tx.get(
-    `INSERT INTO limited_steps (name, task, step, most, called) VALUES (?, ?, ?, ?, 0) ON CONFLICT (task, step)
-     DO UPDATE SET name = excluded.name, most = excluded.most, node = NULL, called = 0 RETURNING id`,
-    [name, task, step, most],
+    `INSERT INTO limited_steps (name, task, step, most, ticket, called) VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT (task, step)
+     DO UPDATE SET name = excluded.name, most = excluded.most, ticket = excluded.ticket, node = NULL, called = 0
+     RETURNING id`,
+    [name, task, step, most, ticket],
   )) as { id: number };
   const ahead = "SELECT 1 FROM limited_steps WHERE node IS NULL AND name = ? AND id < ? LIMIT ?";
   const changed = await tx.run(
@@ -117,16 +124,22 @@ export async function takeSlot(
   limit: { name: string; max: number },
 ): Promise<() => void> {
   const { runtime, journal } = run;
-  const { node } = runtime;
-  const place: Place = { name: digestOf(limit.name), task: run.row.id, step: digestOf(operation.key) };
+  const place: Entrant = {
+    name: digestOf(limit.name),
+    task: run.row.id,
+    step: digestOf(operation.key),
+    most: Math.min(limit.max, 2 ** 30),
+    ticket: newId(),
+  };
   let released = false;
   const release = (): void => {
     if (released) return;
     released = true;
     // The place in line belongs to the task, which may go on in another run.
-    const mine = run.over ? "node = ?" : "(node = ? OR node IS NULL)";
+    const mine = run.over ? "ticket = ? AND node IS NOT NULL" : "ticket = ?";
     const leave: Effect = async (tx) => {
-      await tx.run(`DELETE FROM limited_steps WHERE task = ? AND step = ? AND ${mine}`, [place.task, place.step, node]);
+      const { task, step, ticket } = place;
+      await tx.run(`DELETE FROM limited_steps WHERE task = ? AND step = ? AND ${mine}`, [task, step, ticket]);
     };
     const left = outlastOutage(
       () => write(runtime, run.row, leave),
@@ -139,7 +152,7 @@ export async function takeSlot(
     for (let taken = false; !taken; ) {
       await journal.stored();
       const effect: Effect = async (tx) => {
-        taken = await enter(tx, place, Math.min(limit.max, 2 ** 30), node);
+        taken = await enter(tx, place, runtime.node);
       };
       await run.read(() => write(runtime, run.row, effect, run.row.epoch));
       if (taken || !run.operations.open.has(operation)) break;
