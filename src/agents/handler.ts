@@ -2,9 +2,9 @@
 
 import { randomBytes } from "node:crypto";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { isSchema, violationsOf, wordViolations } from "../engine/data-schemas.js";
 import { SkillError } from "../engine/errors.js";
 import { copyOf } from "../engine/large-input.js";
+import { isSchema, violationsOf, wordViolations } from "../engine/skill-schemas.js";
 import type { ArtifactInput, Handler, HandlerResult, ModelRecorder, RunContext, RunTask } from "../engine/types.js";
 import { duration, toMilliseconds } from "../protocol/duration.js";
 import { isObject, wideObjects } from "../protocol/json.js";

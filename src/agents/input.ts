@@ -1,8 +1,8 @@
 // The checks that a message passes before a task exists.
 
 import { inSlices, nextSlice } from "../capacity/slices.js";
-import { violationsOf, wordMissingData, wordViolations } from "../engine/data-schemas.js";
 import { firstIssues } from "../engine/large-input.js";
+import { violationsOf, wordMissingData, wordViolations } from "../engine/skill-schemas.js";
 import { A2AError, invalidField } from "../protocol/errors.js";
 import { isLarge, nestsDeeperInPieces } from "../protocol/json-pieces.js";
 import { type Limits, pastLimit } from "../protocol/limits.js";

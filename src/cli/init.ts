@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from
 import { dirname, join, relative, resolve, sep } from "node:path";
 import { type Command, Option } from "commander";
 import { parse } from "yaml";
-import { isObject } from "../client/vocabulary.js";
+import { isObject, shellWord } from "../client/vocabulary.js";
 import { addFlag, addJsonFlag } from "./flags.js";
 import { HELLO, type Instruction, type Site, TEMPLATES, type Template } from "./init-templates.js";
 import { type OutputFlags, print, withExamples } from "./output.js";
@@ -17,7 +17,7 @@ interface Written {
   kept: string[];
 }
 
-const quoted = (word: string): string => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+const quoted = (word: string): string => (/^[\w./-]+$/.test(word) ? word : shellWord(word));
 
 /** The first name, unless the folder has the same thing by another, which a new file would clash with. */
 function either(folder: string, first: string, other: string): string {

@@ -1,13 +1,14 @@
 import { setFlagsFromString } from "node:v8";
 import type { Command } from "commander";
 import type { Address, GuardedApp, Host } from "../app.js";
+import { shellWord } from "../client/vocabulary.js";
 import { addJsonFlag } from "./flags.js";
 import { type OutputFlags, print, table, withExamples } from "./output.js";
 
 function banner({ url, grpc }: Address, { access, config, registry }: Host): string {
   const others = registry.list().filter(({ agent }) => agent.id !== "host" && registry.callable(agent.id));
   const skill = [...(registry.find("host")?.agent.skills ?? [])].find(([, { examples }]) => examples?.length);
-  const text = `'${(skill?.[1].examples?.[0] ?? "Hello").replaceAll("'", `'\\''`)}'`;
+  const text = shellWord(skill?.[1].examples?.[0] ?? "Hello");
   // Under npm or npx, `errand` is not on the user's own PATH.
   const command = [
     config.env.npm_command ? "npx errand a2a stream" : "errand a2a stream",

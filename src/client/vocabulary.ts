@@ -6,6 +6,7 @@ export { duration } from "../protocol/duration.js";
 export { isObject } from "../protocol/json.js";
 export { nearMatch } from "../protocol/near-match.js";
 export { textOf } from "../protocol/parts.js";
+export { shellWord } from "../protocol/shell-word.js";
 export { hasEnded, isParked, PHASES, stateName, TASK_STATES } from "../protocol/states.js";
 export type { Message, Metadata, Part, SendMessageRequest, Task } from "../protocol/types.js";
 export { fileIdOf, tooLargeInline } from "../protocol/uploads.js";

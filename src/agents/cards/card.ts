@@ -1,4 +1,4 @@
-import { jsonSchemaOf } from "../../engine/data-schemas.js";
+import { jsonSchemaOf } from "../../engine/skill-schemas.js";
 import { schemasExtension, schemasIn } from "../../protocol/data-schemas.js";
 import type { AgentCard, AgentExtension, AgentInterface, AgentSkill, Metadata } from "../../protocol/types.js";
 import { type CardV03, cardToV03 } from "../../protocol/v03/encode.js";

@@ -2,6 +2,7 @@
 
 import { schemasIn } from "../../protocol/data-schemas.js";
 import { isObject } from "../../protocol/json.js";
+import { shellWord } from "../../protocol/shell-word.js";
 import type { AgentCard, AgentSkill, Metadata } from "../../protocol/types.js";
 
 interface Snippet {
@@ -44,8 +45,6 @@ export function literal(value: unknown, words: Record<string, string> = {}): str
   const members = Object.entries(value).map(([name, inner]) => `${literal(name)}: ${literal(inner, words)}`);
   return `{${members.join(", ")}}`;
 }
-
-const shellWord = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
 function curl({ url, needsKey, skill, parts }: Example): string {
   const body = `{
