@@ -10,7 +10,9 @@ const postgres = await startPostgres();
 afterAll(() => postgres.remove());
 
 // The step returns as soon as its node thaws, before the node can learn that it has lost the task.
-const LIMITED = skillFile(`return ctx.step("work", async ({ retried }) => {
+// A task that comes back before its slot is freed keeps its turn, so the replay waits until the other has the slot.
+const LIMITED = skillFile(`if (task.text === "freezes" && fs.existsSync("freeze")) await until("held");
+return ctx.step("work", async ({ retried }) => {
   note(task.text);
   if (task.text === "holds") await until("done");
   else if (!retried) await until("freeze").then(() => execSync("kill -STOP " + process.pid));
@@ -31,6 +33,7 @@ test("a node that thaws gives back its slot, and leaves the place in line that i
   await inLine(second.id);
   open("freeze");
   await expect.poll(site.trail).toEqual(["freezes", "holds"]);
+  open("held");
   await inLine(first.id);
 
   frozen.child.kill("SIGCONT");
