@@ -11,9 +11,9 @@ import type { Payer } from "../billing/payments.js";
 import { agentsOfKind, type Base, type Feature } from "../feature.js";
 import { type Listing, REMOTE } from "./agent.js";
 import { countCall, latencyBucket } from "./call-stats.js";
+import type { LogReader } from "./cancel.js";
 import { type marketFields, type WrittenSettings, wholeListing } from "./config.js";
 import type { Approval } from "./listings.js";
-import type { LogReader } from "./relay.js";
 import { Remotes } from "./remotes.js";
 
 const CANCELS_AT_ONCE = 100;
@@ -130,7 +130,7 @@ export async function remoteFeature(
       [STRANDED_JOB]: { atOnce: STRANDED_AT_ONCE, run: endStranded },
       [CANCEL_JOB]: {
         atOnce: CANCELS_AT_ONCE,
-        run: async (job, signal) => (await import("./relay.js")).passCancel(remotes, readLog, job, signal),
+        run: async (job, signal) => (await import("./cancel.js")).passCancel(remotes, readLog, job, signal),
       },
     },
     approve: async (id, approval, record) =>
