@@ -4,7 +4,7 @@ import type { Access } from "../../access/access.js";
 import { A2AError } from "../../protocol/errors.js";
 import { accountOf } from "../../protocol/owners.js";
 import type { Caller } from "../../protocol/types.js";
-import { describedUnder, paged, pageSize } from "../../server/admin/route-schemas.js";
+import { describedUnder, nextPageToken, paged, pageSize } from "../../server/admin/route-schemas.js";
 import type { Api } from "../../server/context.js";
 import type { Earnings } from "./earnings.js";
 import { type Ledger, movement } from "./ledger.js";
@@ -20,7 +20,6 @@ const grant = movement.extend({
   onlyIfClaimed: z.boolean().optional().describe("Refuse what would otherwise be granted with a warning"),
 });
 const byId = z.object({ pageSize, pageToken: z.coerce.number().int().positive().optional() });
-const nextPageToken = z.string().describe("Empty on the last page");
 
 export function creditRoutes(app: Api, access: Access, ledger: Ledger, payments: Payments, earned: Earnings): void {
   /** The account of one of the caller's users, or of a key that it made, if that is what it named. */

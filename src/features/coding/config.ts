@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { agentFields, consentFrom, retentionField } from "../../agents/agent-config.js";
 import { duration } from "../../protocol/duration.js";
+import { httpUrl } from "../../protocol/http-url.js";
 import { AgentRole } from "../../protocol/routa.js";
-import { checkSource, httpUrl, remoteFields } from "./forge/settings.js";
+import { checkSource, remoteFields } from "./forge/settings.js";
 
 export const TOOL_KINDS = [
   "read",

@@ -1,5 +1,3 @@
-// A process that ends a worktree's processes and removes it once its pipe to the server closes, so also after kill -9.
-
 import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";

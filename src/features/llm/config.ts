@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { agentFields, consentFrom, llmPricing, retentionField, webhookSecret } from "../../agents/agent-config.js";
-import { deadline, httpHeaders, httpUrl } from "../models/config.js";
+import { deadline, httpHeaders, serviceUrl } from "../models/config.js";
 import { OAUTH_MISPLACED, oauthSettings, takesUserTokens } from "./oauth/config.js";
 
 /** For a webhook or an MCP server that sets no `timeout`. */
@@ -48,7 +48,7 @@ const tool = z
     agent: z.string().min(1).optional(),
     skill: z.string().min(1).optional(),
     allCallers: z.boolean().optional(),
-    url: httpUrl.optional(),
+    url: serviceUrl.optional(),
     headers: httpHeaders.optional(),
     inputSchema: inputSchema.optional(),
     timeout: deadline.optional(),
@@ -69,7 +69,7 @@ const tool = z
 
 const mcpServer = z
   .strictObject({
-    url: httpUrl.optional(),
+    url: serviceUrl.optional(),
     headers: httpHeaders.optional(),
     oauth: oauthSettings.optional(),
     command: z.array(z.string()).min(1).optional(),

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { llmPricing, requiresRole, webhookSecret } from "../../agents/agent-config.js";
 import { isObject } from "../../protocol/json.js";
-import { httpHeaders, httpUrl } from "../models/config.js";
+import { httpHeaders, serviceUrl } from "../models/config.js";
 import { chatFields, inputSchema, permission, toolName } from "./config.js";
 import { OAUTH_MISPLACED, oauthSettings, takesUserTokens } from "./oauth/config.js";
 
@@ -57,7 +57,7 @@ const tool = z.discriminatedUnion(
     z.strictObject({
       ...toolFields,
       executionType: z.literal("webhook"),
-      webhookUrl: httpUrl,
+      webhookUrl: serviceUrl,
       headers: httpHeaders.optional(),
       inputSchema: inputSchema.optional(),
       timeoutMs: milliseconds.optional(),
@@ -76,7 +76,7 @@ const tool = z.discriminatedUnion(
 const mcpConnection = z
   .strictObject({
     name: toolName,
-    endpoint: httpUrl,
+    endpoint: serviceUrl,
     headers: httpHeaders.optional(),
     oauth: oauthSettings.optional().describe("For a server that wants OAuth, if Errand is not to register itself"),
     default_permission: permission.default("allow"),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { duration } from "../../protocol/duration.js";
+import { hasNoLogin, httpUrl } from "../../protocol/http-url.js";
 
 const name = z.string().regex(/^[A-Za-z0-9][\w.-]{0,63}$/, 'Expected a name of letters, digits, "-", "_" and "."');
 const perMillion = z.number().min(0).max(100_000).optional();
@@ -16,9 +17,7 @@ const headerValue = z
 /** The `replyWithin` of a turn that may wait. One that runs past its deadline has failed by then, and says so. */
 export const replyTimeFor = (deadline: number): number => deadline + 500;
 
-export const httpUrl = z
-  .url({ protocol: /^https?$/, error: "Expected an http or https URL" })
-  .refine((url) => !/^[^/]*\/\/[^/?#]*@/.test(url), "A URL must not hold a user name or password. Use headers");
+export const serviceUrl = httpUrl.refine(hasNoLogin, "A URL must not hold a user name or password. Use headers");
 
 export const httpHeaders = z.record(z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, "Expected a header's name"), headerValue);
 
@@ -49,7 +48,7 @@ const quota = z.strictObject({
 const provider = z
   .strictObject({
     type: z.enum(["openai-compatible", "openai", "anthropic", "google"]),
-    baseUrl: httpUrl.overwrite((url) => url.replace(/\/+$/, "")).optional(),
+    baseUrl: serviceUrl.overwrite((url) => url.replace(/\/+$/, "")).optional(),
     api: z.enum(["responses", "chat"]).optional(),
     apiKey: headerValue.optional(),
     headers: httpHeaders.optional(),

@@ -1,4 +1,4 @@
-import { httpUrl, type ModelSettings, type ProviderSettings, type Strategy } from "./config.js";
+import { type ModelSettings, type ProviderSettings, type Strategy, serviceUrl } from "./config.js";
 import { ModelError } from "./types.js";
 
 interface Vendor {
@@ -63,7 +63,7 @@ const keyOf = (vendor: Vendor, env: ModelSettings["env"]): string | undefined =>
 function urlOf({ type, baseUrl, urlVariable }: Vendor, env: ModelSettings["env"]): string {
   const given = urlVariable && env[urlVariable]?.trim().replace(/\/+$/, "");
   if (!given) return baseUrl;
-  if (!httpUrl.safeParse(given).success) throw new Error(`${urlVariable} must be an http or https URL.`);
+  if (!serviceUrl.safeParse(given).success) throw new Error(`${urlVariable} must be an http or https URL.`);
   // Anthropic's own clients take it without the version.
   return type === "anthropic" && !given.endsWith("/v1") ? `${given}/v1` : given;
 }

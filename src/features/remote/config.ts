@@ -2,6 +2,7 @@ import { z } from "zod";
 import { agentFields, retentionField } from "../../agents/agent-config.js";
 import { PROFILE_NAMES } from "../../client/profile-names.js";
 import { duration } from "../../protocol/duration.js";
+import { EXPECTED_URL, hasNoLogin, httpUrl } from "../../protocol/http-url.js";
 
 const LONGEST_TIMEOUT_MS = 24 * 60 * 60 * 1000;
 /** Passed on as they stand, these would let one caller name another's task at the remote. */
@@ -10,12 +11,8 @@ const STANDARD_METHOD =
 const OWN_HEADER =
   /^(host|connection|content-.*|transfer-encoding|accept|upgrade|expect|keep-alive|a2a-.*|x-errand-.*)$/i;
 
-const NO_LINK = "Expected an http or https URL";
-const link = z.url({ protocol: /^https?$/, error: NO_LINK }).max(2000);
-const address = link.refine(
-  (url) => !/^\w+:\/\/[^/?#]*@/.test(url),
-  "Put credentials under authentication, and not in the URL",
-);
+const link = httpUrl.max(2000);
+const address = link.refine(hasNoLogin, "Put credentials under authentication, and not in the URL");
 
 const secret = z
   .string()
@@ -83,7 +80,7 @@ export function refuseBothNames(given: Names, context: z.RefinementCtx): void {
 }
 
 export function requireAddress({ url, a2a_endpoint }: Names, context: z.RefinementCtx): void {
-  if (!url && !a2a_endpoint) context.addIssue({ code: "custom", path: ["url"], message: NO_LINK });
+  if (!url && !a2a_endpoint) context.addIssue({ code: "custom", path: ["url"], message: EXPECTED_URL });
 }
 
 /** A bare host or a card's own URL, where the card must say where calls go. */

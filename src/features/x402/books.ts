@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Database } from "../../db/database.js";
-import { describedUnder, paged, pageSize } from "../../server/admin/route-schemas.js";
+import { describedUnder, nextPageToken, paged, pageSize } from "../../server/admin/route-schemas.js";
 import type { Api } from "../../server/context.js";
 import { PAYER_PREFIX } from "../billing/accounts.js";
 import { toDecimal } from "../billing/amount.js";
@@ -79,7 +79,6 @@ const page = {
       .optional(),
   }),
 };
-const nextPageToken = z.string().describe("Empty on the last page");
 
 export function bookRoutes(app: Api, books: Books): void {
   app.get(

@@ -1,17 +1,14 @@
 import { z } from "zod";
 import { duration, positiveDuration } from "../../protocol/duration.js";
+import { hasNoLogin, httpUrl } from "../../protocol/http-url.js";
 import { asset, hex } from "../billing/config.js";
-
-const EXPECTED_URL = "Expected an http or https URL";
-
-const url = z.url({ protocol: /^https?$/, error: EXPECTED_URL });
 
 const x402 = z.strictObject({
   payTo: hex(20).refine((address) => /[1-9a-f]/i.test(address), "Tokens that are sent to the zero address are lost"),
   /** `name` and `version` are those of the token's EIP-712 domain, which a payer signs. */
   asset: asset.extend({ name: z.string().trim().min(1), version: z.string().trim().min(1) }),
-  facilitatorUrl: url
-    .refine((text) => !/^\w+:\/\/[^/?#]*@/.test(text), "Put credentials under facilitatorHeaders, and not in the URL")
+  facilitatorUrl: httpUrl
+    .refine(hasNoLogin, "Put credentials under facilitatorHeaders, and not in the URL")
     .refine((text) => !/[?#]/.test(text), "Expected a URL with no query, to which /verify and /settle are added")
     .transform((text) => text.replace(/\/+$/, "")),
   facilitatorHeaders: z
@@ -23,7 +20,7 @@ const x402 = z.strictObject({
         .regex(/^[ -~]{1,8000}$/, "Expected text that a header can carry"),
     )
     .default({}),
-  rpcUrl: url,
+  rpcUrl: httpUrl,
   agents: z.array(z.string().min(1)).optional(),
   replyWithin: duration.prefault("20s"),
   offerLifetime: positiveDuration.prefault("10m"),

@@ -17,6 +17,8 @@ export function describedUnder(tag: string, config?: FastifyContextConfig): Desc
 
 export const pageSize = z.coerce.number().int().min(1).max(500).default(50);
 
+export const nextPageToken = z.string().describe("Empty on the last page");
+
 /** `found` holds one more than a page if there is another. */
 export function paged<T>(found: T[], size: number, key: keyof T): [T[], string] {
   return [found.slice(0, size), found.length > size ? `${found[size - 1]?.[key]}` : ""];

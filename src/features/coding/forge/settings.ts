@@ -2,6 +2,7 @@
 
 import { unescape as decoded } from "node:querystring";
 import { z } from "zod";
+import { hasNoLogin, httpUrl } from "../../../protocol/http-url.js";
 import { dotted } from "../../../protocol/wording.js";
 
 export interface Address {
@@ -46,17 +47,13 @@ export function parseAddress(text: string): Address | undefined {
   return { ...addressAt(url.href, url.hostname, url.pathname, url.origin), ...login };
 }
 
-export const httpUrl = z.url({ protocol: /^https?$/, error: "Expected an http or https URL" });
-
 const pullRequests = z.strictObject({
   type: z.enum(["github", "gitea"]),
   token: z
     .string()
     .trim()
     .regex(/^[!-~]+$/, "Expected a token, with no spaces in it"),
-  apiUrl: httpUrl
-    .refine((url) => !/^[^/]*\/\/[^/]*@/.test(url), "Leave the credentials out. The token is sent in their place")
-    .optional(),
+  apiUrl: httpUrl.refine(hasNoLogin, "Leave the credentials out. The token is sent in their place").optional(),
 });
 
 export type ForgeSettings = z.output<typeof pullRequests>;

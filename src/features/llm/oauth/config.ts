@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { httpUrl } from "../../models/config.js";
+import { serviceUrl } from "../../models/config.js";
 
 export const LINK_JOB = "oauth link";
 export const RENEWAL_JOB = "oauth renewal";
@@ -9,13 +9,13 @@ export const callbackOf = (linkId: string): string => `connection ${linkId}`;
 
 export const oauthFields = {
   /** By the name of an app's key: the app's page that finishes its users' links. */
-  connectPages: z.record(z.string(), httpUrl, "Expected a page's URL for each key's name").default({}),
+  connectPages: z.record(z.string(), serviceUrl, "Expected a page's URL for each key's name").default({}),
 };
 
 /** An MCP server's `oauth`, in errand.yaml and in a deployment. */
 export const oauthSettings = z
   .strictObject({
-    issuer: httpUrl.optional(),
+    issuer: serviceUrl.optional(),
     clientId: z.string("Expected a string. Put an id that is all digits in quotes").min(1).optional(),
     clientSecret: z.string().min(1).optional(),
     scopes: z
