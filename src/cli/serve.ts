@@ -5,29 +5,40 @@ import { shellWord } from "../client/vocabulary.js";
 import { addJsonFlag } from "./flags.js";
 import { type OutputFlags, print, table, withExamples } from "./output.js";
 
-function banner({ url, grpc }: Address, { access, config, registry }: Host): string {
-  const others = registry.list().filter(({ agent }) => agent.id !== "host" && registry.callable(agent.id));
-  const skill = [...(registry.find("host")?.agent.skills ?? [])].find(([, { examples }]) => examples?.length);
-  const text = shellWord(skill?.[1].examples?.[0] ?? "Hello");
-  // Under npm or npx, `errand` is not on the user's own PATH.
-  const command = [
+type Agent = NonNullable<ReturnType<Host["registry"]["callable"]>>;
+
+/** To the operator's own skill or agent, if there is one. Never to a remote or coding agent, which would set to work. */
+function firstCall(url: string, { access, config, registry }: Host, others: Agent[]): string {
+  const other = config.skills === undefined ? others.find(({ serverOnly }) => !serverOnly) : undefined;
+  const skill = [...((other ?? registry.find("host")?.agent)?.skills ?? [])].find(
+    ([, { examples }]) => examples?.length,
+  );
+  const address = other ? `${url}/a2a/${other.id}` : url;
+  const words = [
+    // Under npm or npx, `errand` is not on the user's own PATH.
     config.env.npm_command ? "npx errand a2a stream" : "errand a2a stream",
-    url === "http://127.0.0.1:4280" ? "" : `--url ${url}`,
+    address === "http://127.0.0.1:4280" ? "" : `--url ${address}`,
     access.open ? "" : "--key YOUR_KEY",
     skill ? `--skill ${skill[0]}` : "",
-    text,
+    shellWord(skill?.[1].examples?.[0] ?? "Hello"),
   ];
+  return words.filter(Boolean).join(" ");
+}
+
+function banner({ url, grpc }: Address, host: Host): string {
+  const { access, registry } = host;
+  const others = registry.list().flatMap(({ agent: { id } }) => (id !== "host" && registry.callable(id)) || []);
   const closed = ["by key", ...access.tokens.issuers.map(({ name }) => `a token from ${name}`)].join(", or ");
   const rows = [
     ["Agent", `${url}/a2a`],
     ["Card", `${url}/.well-known/agent-card.json`],
-    ...others.slice(0, 10).map(({ agent }) => [agent.name, `${url}/a2a/${agent.id}`]),
+    ...others.slice(0, 10).map((agent) => [agent.name, `${url}/a2a/${agent.id}`]),
     ...(grpc ? [["gRPC", grpc]] : []),
     ["Console", `${url}/console`],
     ["Access", access.open ? "open, to this machine only, until the first key is made" : closed],
   ];
   const lines = table(rows.map(([name, value]) => [`  ${name}`, `${value}`]));
-  return `Errand is serving.\n\n${lines}\n\nTry this in another terminal:\n\n  ${command.filter(Boolean).join(" ")}\n`;
+  return `Errand is serving.\n\n${lines}\n\nTry this in another terminal:\n\n  ${firstCall(url, host, others)}\n`;
 }
 
 function exitWhenStopped({ close, outdated, guard, host: { log } }: GuardedApp): void {

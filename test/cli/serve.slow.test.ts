@@ -25,6 +25,17 @@ test("init, serve and the command that serve suggests make a first answer", asyn
   expect(readdirSync(join(cwd, ".errand"))).toEqual(expect.arrayContaining(["errand.db", "errand.db.secret"]));
 });
 
+test("with no skills folder, serve suggests a call to an agent of errand.yaml", async () => {
+  const cwd = folder({
+    "errand.yaml": "agents: { shop: { kind: skills, dir: ./shop } }",
+    "shop/open.js": `export default { description: "Opens", examples: ["Open"], run: () => "It is open." };`,
+  });
+  const { output } = spawnErrand(["serve"], { cwd, env: { ERRAND_PORT: "0" } });
+  await expect.poll(() => output.stdout).toContain("errand a2a stream");
+  const suggested = /errand (a2a stream .*)/.exec(output.stdout)[1].replaceAll("'", "").split(" ");
+  expect(await runErrand(suggested, { cwd })).toMatchObject({ code: 0, stdout: "It is open.\n" });
+});
+
 test.each([
   [
     { "skills/a.ts": "setInterval(() => {}, 1000); export default () => {};", "skills/b.ts": "\nlet 1;" },
