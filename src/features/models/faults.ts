@@ -168,6 +168,7 @@ export function faultOf(thrown: unknown, stage: Stage, redactor: Redactor): Faul
   let summary = status === undefined ? "its answer broke off" : `HTTP ${status}`;
   // Two of the refusals name the operator's organization or balance.
   if (OVER_ALLOWANCE.test(error.message)) summary += ": it is too large";
+  else if (kind === "bad-key") summary += ": it does not take this server's key";
   else if (refused && status !== 402) summary = detail;
   const asked = retried ? (retryAfterMs ?? (kind === "throttled" ? THROTTLED_MS : undefined)) : undefined;
   const restMs = asked === undefined ? undefined : Math.min(Math.max(asked, 0), DAY_MS);

@@ -94,6 +94,13 @@ test.for([400, 401])("a key that the provider quotes in an HTTP %i is shown nowh
   expect((await callsOf(server, task.id))[0].error).toBe(`HTTP ${status}: Wrong key ********`);
 });
 
+test("a caller is told that a refused key is the server's, and not theirs", async () => {
+  const { server } = await pair({ status: 401 });
+  expect(statusText(await route(server, { model: "first/small" }))).toContain(
+    "HTTP 401: it does not take this server's key",
+  );
+});
+
 test("a breaker opens, lets one probe through after a while, and closes when it succeeds", async () => {
   const { open, opened } = gate();
   const script = [{ status: 500 }, { status: 500 }, { stall: opened, rest: "Back again." }, "Still here."];
