@@ -34,6 +34,22 @@ function providerOf({ text }: Values): object | undefined {
   return url ? { organization, url } : undefined;
 }
 
+/** What each control shows, by its name. */
+function shownOf(listing: ListingDetail | undefined): Record<string, string | undefined> {
+  const { given: { provider, tags, ...given } = {}, remote, pricing, methods } = listing ?? {};
+  return {
+    ...given,
+    url: remote?.url,
+    scheme: remote?.hasCredentials ? "kept" : "none",
+    pricing: pricing && (pricing.amount ?? "0"),
+    "provider.organization": provider?.organization,
+    "provider.url": provider?.url,
+    tags: tags?.join(", "),
+    timeout: remote && (remote.timeoutMs % 1000 ? `${remote.timeoutMs}ms` : `${remote.timeoutMs / 1000}s`),
+    methods: methods?.join(", "),
+  };
+}
+
 /** A new listing, or only what was edited of a stored one. There, null goes back to what its card says. */
 function bodyOf(values: Values, stored: boolean): object {
   const { text, list, edited } = values;
@@ -111,11 +127,11 @@ function Editor({ listing }: { listing?: ListingDetail }): VNode {
   const { go } = useRoute();
   const action = useAction();
   const earnings = useEarnings().data;
-  const { given = {}, remote, pricing, methods = [] } = listing ?? {};
-  const timeout = remote && (remote.timeoutMs % 1000 ? `${remote.timeoutMs}ms` : `${remote.timeoutMs / 1000}s`);
+  const shown = shownOf(listing);
 
   async function save(values: Values): Promise<void> {
     const body = bodyOf(values, !!listing);
+    if (listing) values.requireSeen(shownOf(await client.get(path`/listings/${listing.id}`)));
     const { id } = await (listing
       ? client.send<ListingDetail>("PATCH", path`/listings/${listing.id}`, body)
       : client.send<ListingDetail>("POST", "/listings", body));
@@ -136,65 +152,65 @@ function Editor({ listing }: { listing?: ListingDetail }): VNode {
             label="Address"
             name="url"
             type="url"
-            value={remote?.url}
+            value={shown.url}
             placeholder="https://agent.example.com"
             hint="Of the agent, or of its card. Buyers never see it."
             required
           />
-          <Credentials stored={!!remote?.hasCredentials} />
+          <Credentials stored={shown.scheme === "kept"} />
         </div>
       </Card>
       <Card title="What buyers see">
         <div class="stack">
           <div class="fields">
-            <TextField label="Name" name="name" value={given.name} placeholder={AS_ON_CARD} />
+            <TextField label="Name" name="name" value={shown.name} placeholder={AS_ON_CARD} />
             <TextField
               label="Price of a call, in USDh"
               name="pricing"
-              value={pricing && (pricing.amount ?? "0")}
+              value={shown.pricing}
               placeholder={listing ? undefined : "As on its card, or free"}
               hint={earnings && `0 is free. The market keeps ${wordShare(earnings)}.`}
               required={!!listing}
             />
           </div>
           <Field label="Description">
-            <textarea name="description" rows={3} placeholder={AS_ON_CARD} defaultValue={given.description} />
+            <textarea name="description" rows={3} placeholder={AS_ON_CARD} defaultValue={shown.description} />
           </Field>
           <div class="fields">
             <TextField
               label="Provider"
               name="provider.organization"
-              value={given.provider?.organization}
+              value={shown["provider.organization"]}
               placeholder={AS_ON_CARD}
             />
             <TextField
               label="Provider's website"
               name="provider.url"
               type="url"
-              value={given.provider?.url}
+              value={shown["provider.url"]}
               placeholder={AS_ON_CARD}
             />
           </div>
           <div class="fields">
-            <TextField label="Tags" name="tags" value={given.tags?.join(", ")} hint="With commas between them." />
+            <TextField label="Tags" name="tags" value={shown.tags} hint="With commas between them." />
             <TextField
               label="Documentation"
               name="documentationUrl"
               type="url"
-              value={given.documentationUrl}
+              value={shown.documentationUrl}
               placeholder={AS_ON_CARD}
             />
           </div>
         </div>
       </Card>
-      <details class="card" open={!!(given.endpoint ?? given.profile ?? methods[0]) || undefined}>
+      <details class="card" open={!!(shown.endpoint ?? shown.profile ?? shown.methods) || undefined}>
         <summary>How it is called</summary>
         <div class="padded stack">
           <TextField
             label="Endpoint"
             name="endpoint"
             type="url"
-            value={given.endpoint}
+            value={shown.endpoint}
             placeholder={AS_ON_CARD}
             hint="Its JSON-RPC URL."
           />
@@ -202,24 +218,19 @@ function Editor({ listing }: { listing?: ListingDetail }): VNode {
             <ChoiceField
               label="Profile"
               name="profile"
-              value={given.profile ?? ""}
+              value={shown.profile ?? ""}
               options={PROFILES}
               hint="With one, it needs no card."
             />
             <TextField
               label="Timeout"
               name="timeout"
-              value={timeout}
+              value={shown.timeout}
               placeholder="30s"
               hint="For each request."
               required={!!listing}
             />
-            <TextField
-              label="Custom methods"
-              name="methods"
-              value={methods.join(", ")}
-              hint="With commas between them."
-            />
+            <TextField label="Custom methods" name="methods" value={shown.methods} hint="With commas between them." />
           </div>
         </div>
       </details>

@@ -216,6 +216,23 @@ test("a reviewer sees where calls go and what changed, approves nothing unread, 
   expect((await market.json("GET", "/listings")).totalSize).toBe(0);
 });
 
+test("a seller's edit keeps what was changed meanwhile, and replaces nothing unseen", async () => {
+  const market = await startMarket();
+  const key = await market.keyOf("seller");
+  const priced = (amount: string) => ({ pricing: { model: "per_call", amount } });
+  const id = await market.list({ url: (await scriptedAgent(done)).url, ...priced("1") }, key);
+  const { page, button, alert } = await open(market.url, `/market/selling/${id}/edit`, { key });
+  await page.getByLabel("Price of a call").fill("3");
+  await market.api("PATCH", `/listings/${id}`, { ...priced("2"), tags: ["new"] }, key);
+  await button("Save").click();
+  await textOf(alert).toBe("Meanwhile this was changed to “2”. Save again to replace that.");
+  expect(await market.json("GET", `/listings/${id}`)).toMatchObject(priced("2"));
+
+  await button("Save").click();
+  await page.waitForURL(`**/selling/${id}`);
+  expect(await market.json("GET", `/listings/${id}`)).toMatchObject({ ...priced("3"), given: { tags: ["new"] } });
+});
+
 test("a market that is not public asks for a sign-in, which through an issuer leads back to the same page", async () => {
   const issuer = await startIssuer();
   const market = await startMarket({ auth: { issuers: { company: { ...issuer.settings, signIn: issuer.signIn } } } });
