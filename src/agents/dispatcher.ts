@@ -254,8 +254,7 @@ export class Dispatcher implements TaskOperations {
 
   /** An agent that is pending again, or deleted, stays open to those who have tasks there, but starts no new one. */
   async #openToOwners(id: string, caller: Caller): Promise<Agent | undefined> {
-    const found = this.registry.find(id);
-    const agent = found?.enabled && found.review === "pending" ? found.agent : this.registry.deleted(id);
+    const agent = this.registry.answerable(id) ?? this.registry.deleted(id);
     if (!agent) return undefined;
     const { totalSize } = await this.engine.tasks.list({ agent: id, owner: caller.id }, { pageSize: 1 });
     return totalSize > 0 ? agent : undefined;

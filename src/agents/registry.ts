@@ -162,6 +162,12 @@ export class Registry {
     return this.#configured.get(id) ?? this.#stored.get(id)?.agent;
   }
 
+  /** The agent, if the questions of its tasks can be answered now. One that waits for a review starts no new task. */
+  answerable(id: string): Agent | undefined {
+    const found = this.find(id);
+    return found?.enabled && found.review !== "suspended" ? found.agent : undefined;
+  }
+
   /** Looks at the store again, for an agent that another node may have only just made. */
   refresh(): Promise<void> {
     return this.#revision.refresh();

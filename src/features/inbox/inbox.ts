@@ -113,12 +113,9 @@ export class Inbox {
     const { db, registry } = this.base;
     const { question } = detailsOf(row);
     if (!question || question.answeredIn || db.clock.now() >= (question.until ?? Infinity)) return false;
-    if (question.approvers) {
-      // An agent that is off takes no answer.
-      const { enabled, review } = registry.find(publicAgentOf(row)) ?? {};
-      return !!enabled && review !== "suspended" && !objectionTo(caller, question.approvers);
-    }
-    const agent = registry.callable(row.agent);
+    if (question.approvers)
+      return !!registry.answerable(publicAgentOf(row)) && !objectionTo(caller, question.approvers);
+    const agent = registry.answerable(row.agent);
     return row.owner === caller.id && !!agent && mayCall(caller, agent) && mayUseSkill(caller, agent, row.skill);
   }
 

@@ -146,7 +146,7 @@ export function taskRoutes(app: Api, context: ServerContext): void {
         return finder.summary(params.id);
       }
       const call = { caller, peer, version: "1.0", baseUrl: baseUrlOf(context, httpRequest) } as const;
-      const agent = caller.id === row.owner && context.registry.callable(row.agent);
+      const agent = caller.id === row.owner && context.registry.answerable(row.agent);
       if (agent && mayCall(caller, agent)) await dispatcher.send({ ...call, agent: seenBy(caller, agent) }, request);
       else await dispatcher.approve(call, row, request);
       return { id: row.id, accepted: true as const };

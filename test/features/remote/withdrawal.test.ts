@@ -64,6 +64,17 @@ test("while a new price is pending, a caller finishes its task at the old one, a
   expect(await balance()).toEqual([0.75, 0]);
 });
 
+test("while a new price is pending, the question stays in its owner's inbox, and is answered from there", async () => {
+  const { errand, seller, buyerKey, id, task, balance } = await waiting();
+  await seller("PATCH", `/${id}`, { pricing: price("0.5") });
+  expect((await (await errand.api("GET", "/inbox", undefined, buyerKey)).json()).tasks).toMatchObject([
+    { id: task.id },
+  ]);
+  const answered = await errand.api("POST", `/tasks/${task.id}/answer`, { parts: [{ text: "2024" }] }, buyerKey);
+  expect(answered.status).toBe(200);
+  await expect.poll(balance).toEqual([0.75, 0]);
+});
+
 test("while a new address is pending, an answer does not go there", async () => {
   const { seller, id, agent, task, balance } = await waiting();
   const other = await officialAgent("1.0");
