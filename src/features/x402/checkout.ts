@@ -34,7 +34,7 @@ import {
 /** An offer keeps its message, for which no one has paid. A larger one is paid for by HTTP 402. */
 const OFFER_BYTES = 256 * 1024;
 const PAYMENT_BYTES = 64 * 1024;
-/** Callers with no pass share their Idempotency-Keys, so only one that cannot be guessed counts. */
+/** Callers with no pass share their Idempotency-Keys, so one that can be guessed is refused. */
 const UNGUESSABLE_LENGTH = 20;
 const USED: Refusal = { reason: "nonce_already_used", message: "This payment has been used for another message." };
 
@@ -152,7 +152,10 @@ export class Checkout {
 
   get #idempotency(): string | null {
     const { agent, caller, idempotencyKey: key } = this.call;
-    return key && (!this.#anonymous || key.length >= UNGUESSABLE_LENGTH) ? digestOf([agent.id, caller.id, key]) : null;
+    if (!key) return null;
+    if (!this.#anonymous || key.length >= UNGUESSABLE_LENGTH) return digestOf([agent.id, caller.id, key]);
+    const why = `Without a pass, a key needs ${UNGUESSABLE_LENGTH} characters or more, so that no one can guess it. Use a UUID`;
+    throw invalidField("Idempotency-Key", why);
   }
 
   async #sentBefore(fingerprint: string): Promise<Sale | undefined> {

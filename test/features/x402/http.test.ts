@@ -99,11 +99,10 @@ test("a client that signs anew for each attempt pays once under one Idempotency-
   expect(new Set(replies.map(({ task }) => task.id)).size).toBe(1);
   expect(seller.settled).toHaveLength(1);
   await expect(send("other", headers)).rejects.toThrow("This key was used for another request");
-  // Two strangers may well choose a short one alike.
-  await ada.buy(seller.a2a, say("write"), { headers: { "idempotency-key": "1" } });
-  expect(
-    (await wire(seller.a2a, null).post("SendMessage", say("write"), { headers: { "idempotency-key": "1" } })).status,
-  ).toBe(402);
+  // Two strangers may well choose a short one alike, and to ignore it would take two payments.
+  const short = { ...(await ada.sign(seller.a2a, say("write"))), "idempotency-key": "order-1042" };
+  await expect(send("write", short)).rejects.toThrow("a key needs 20 characters or more");
+  expect(seller.settled).toHaveLength(1);
 });
 
 test("a payment that does not fit is refused with its cause, and leaves nothing", async () => {
