@@ -195,7 +195,7 @@ function Cost({ listing, stage }: { listing: ListingDetail; stage: string }): VN
   if (isFree(listing)) return <>These are real calls, and they are free.</>;
   return (
     <>
-      These are real calls. You pay {priceOf(listing)} {priceBasisOf(listing)}, unless it fails.{" "}
+      You pay {priceOf(listing)} {priceBasisOf(listing)}. Failures are free, unless paid by x402.{" "}
       {balance && (
         <>
           You have <a href="../market/credits">{credits(balance.available)} USDh</a>.
@@ -211,6 +211,10 @@ export function TryView({ id }: { id: string }): VNode {
   const listing = resource.data;
   const skills = listing?.card.skills ?? [];
   const [conversation, restart] = useConversation(listing && isListed(listing) ? listing : undefined);
+  // A call that is refused for its price must not leave the old one on the page.
+  useEffect(() => {
+    if (conversation?.busy === false) resource.reload();
+  }, [conversation?.busy]);
   const chosen = query.get("skill") ?? conversation?.turns.at(-1)?.skill;
   const skill = skills.find(({ id }) => id === chosen) ?? skills[0];
   const actions = conversation && skill && (
@@ -239,7 +243,12 @@ export function TryView({ id }: { id: string }): VNode {
         {(listing) =>
           conversation && skill ? (
             <div class="playground trial">
-              <Chat conversation={conversation} card={listing.card} skill={skill} />
+              <Chat
+                conversation={conversation}
+                card={listing.card}
+                skill={skill}
+                maxPrice={listing.pricing.amount ?? "0"}
+              />
             </div>
           ) : (
             <div class="card">

@@ -1,7 +1,7 @@
 // A seller's listings, and what they have earned.
 
 import type { VNode } from "preact";
-import { priceBasisOf, priceOf } from "../agents/price.js";
+import { isFree, priceBasisOf, priceOf } from "../agents/price.js";
 import { path, withQuery } from "../api/client.js";
 import { type Resource, useAction, useResource } from "../api/resource.js";
 import type { Earnings, Listing, ListingDetail, ListingPage } from "../api/shapes.js";
@@ -24,6 +24,14 @@ export const wordShare = ({ platformShare }: Earnings): string =>
 
 const earnedBy = ({ agents }: Earnings, { id }: Listing): Earnings["agents"][number] =>
   agents.find(({ agent }) => agent === id) ?? { agent: id, calls: 0, amount: "0" };
+
+/** What makes the rows add up to the total, as after a listing has been deleted. */
+function earnedBeyond({ agents }: Earnings, listings: Listing[]): string | undefined {
+  const others = agents.filter(({ agent }) => !listings.some(({ id }) => id === agent));
+  const millionths = others.reduce((sum, { amount }) => sum + Math.round(Number(amount) * 1e6), 0);
+  if (millionths === 0) return undefined;
+  return `Agents that are not in this list have earned ${credits(`${millionths / 1e6}`)}.`;
+}
 
 function Totals({ earnings }: { earnings: Earnings }): VNode {
   const balance = useOwnBalance().data;
@@ -94,7 +102,7 @@ export function SellingView(): VNode {
                 ]}
               />
             )}
-            <Pager next={nextPageToken} />
+            <Pager next={nextPageToken}>{earnings && earnedBeyond(earnings, listings)}</Pager>
           </Card>
         )}
       </Loaded>
@@ -214,6 +222,11 @@ export function OwnListingView({ id }: { id: string }): VNode {
                 )}
                 <MeasuredFigures listing={listing} />
               </dl>
+              {earned && !isFree(listing) && listing.stats.completed > earned.calls && (
+                <p class="muted">
+                  What the market pays your agent by x402 goes to your wallet, and is not counted here.
+                </p>
+              )}
               <div class="halves start">
                 <Checks listing={listing} />
                 <Card title="Connection" aside={<small>Buyers never see this</small>}>

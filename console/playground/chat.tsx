@@ -40,9 +40,11 @@ interface ChatProps {
   /** As it is now, since its skills may have changed since the chat began. */
   card: ChatAgent["card"];
   skill: AgentSkill;
+  /** The price that the page shows. No new task costs more. */
+  maxPrice?: string;
 }
 
-export function Chat({ conversation, card, skill }: ChatProps): VNode {
+export function Chat({ conversation, card, skill, maxPrice }: ChatProps): VNode {
   const { turns, id } = conversation;
   return (
     <div class="card chat" key={id}>
@@ -54,7 +56,7 @@ export function Chat({ conversation, card, skill }: ChatProps): VNode {
           <TurnView key={index} turn={turn} next={turns[index + 1]} />
         ))}
       </Follower>
-      <Composer conversation={conversation} card={card} skill={skill} />
+      <Composer conversation={conversation} card={card} skill={skill} maxPrice={maxPrice} />
     </div>
   );
 }

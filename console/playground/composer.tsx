@@ -76,9 +76,10 @@ interface Props {
   conversation: Conversation;
   card: AgentCard;
   skill: AgentSkill;
+  maxPrice: string | undefined;
 }
 
-interface DestinationProps extends Omit<Props, "card"> {
+interface DestinationProps extends Pick<Props, "conversation" | "skill"> {
   answering: boolean;
   onSwitch(): void;
 }
@@ -110,7 +111,7 @@ function Destination({ conversation, skill, answering, onSwitch }: DestinationPr
   );
 }
 
-export function Composer({ conversation, card, skill }: Props): VNode {
+export function Composer({ conversation, card, skill, maxPrice }: Props): VNode {
   const { client, kept } = useSession();
   const action = useAction();
   const { agent, asking, busy, overtaken, unsure, cancelable, turns } = conversation;
@@ -149,7 +150,7 @@ export function Composer({ conversation, card, skill }: Props): VNode {
     const said: Part[] = [...(text ? [{ text }] : []), ...(data === undefined ? [] : [{ data }])];
     const parts = await partsOf(client, files, said, uploadsOf(card));
     if (parts.length === 0) throw new Error("Write a message, or attach a file.");
-    await (answering ? conversation.answer(parts, answering) : conversation.start(parts, skill.id));
+    await (answering ? conversation.answer(parts, answering) : conversation.start(parts, skill.id, maxPrice));
     // Only now, so that a refused message can be mended and sent again. What was added meanwhile stays.
     if (message.current?.value.startsWith(typed)) write(message.current.value.slice(typed.length));
     setFiles((attached) => attached.filter((file) => !files.includes(file)));

@@ -98,8 +98,8 @@ export class Conversation {
   }
 
   /** Starts a task. Resolves once the agent has taken the message, and rejects otherwise. The reply then streams in. */
-  start(parts: Part[], skill: string): Promise<void> {
-    return this.#send({ parts }, skill, { skill });
+  start(parts: Part[], skill: string, maxPrice?: string): Promise<void> {
+    return this.#send({ parts }, skill, { skill }, maxPrice);
   }
 
   /** As `start`, but the message can go only to the question of this turn. */
@@ -134,7 +134,12 @@ export class Conversation {
     }
   }
 
-  #send(content: { parts: Part[]; taskId?: string }, skill: string, metadata: object): Promise<void> {
+  #send(
+    content: { parts: Part[]; taskId?: string },
+    skill: string,
+    metadata: object,
+    maxPrice?: string,
+  ): Promise<void> {
     const chat = this.#chat;
     const messageId = `${chat.nonce}-${hashOf(JSON.stringify([content, metadata]))}`;
     const sent = { messageId, role: "ROLE_USER" as const, ...content, contextId: this.turns.at(-1)?.contextId };
@@ -162,7 +167,8 @@ export class Conversation {
         }
         if (!signal.aborted) void this.#follow();
       };
-      const options = { signal, take, headers: { "idempotency-key": messageId } };
+      const headers = { "idempotency-key": messageId, ...(maxPrice && { "x-errand-max-price": maxPrice }) };
+      const options = { signal, take, headers };
       this.#calls.call("SendStreamingMessage", { message: sent, metadata }, options).then(() => over(brokeOff()), over);
     });
   }

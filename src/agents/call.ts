@@ -28,6 +28,8 @@ export interface Call extends Omit<Origin, "caller" | "metadata" | "configuratio
   version: ProtocolVersion;
   idempotencyKey?: string;
   lastEventId?: number;
+  /** The most that the caller will pay for a new task, as it was written. */
+  maxPrice?: string;
   /** For a message that names no context and no task. */
   contextId?: string;
   /** For a message that starts a task whose id has been given out already. */

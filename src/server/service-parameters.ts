@@ -9,7 +9,7 @@ import type { ProtocolVersion } from "../protocol/types.js";
 export type Headers = Readonly<Record<string, string | string[] | Buffer | undefined>>;
 type ServiceParameters = Pick<
   Call,
-  "extensions" | "idempotencyKey" | "lastEventId" | "contextId" | "traceparent" | "hops"
+  "extensions" | "idempotencyKey" | "lastEventId" | "maxPrice" | "contextId" | "traceparent" | "hops"
 >;
 
 const TRACEPARENT = /^00-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-[\da-f]{2}$/;
@@ -77,6 +77,7 @@ export function serviceParameters(headers: Headers, agent: Agent, idLength: numb
     extensions: activatedExtensions(headers, agent),
     idempotencyKey,
     lastEventId: wholeNumber(header(headers, "last-event-id"), "Last-Event-ID", "the id of an event of this task"),
+    maxPrice: header(headers, "x-errand-max-price"),
     contextId: header(headers, "x-errand-context"),
     traceparent: traceparentOf(headers),
     hops: wholeNumber(header(headers, "x-errand-hops"), "X-Errand-Hops", "a whole number"),

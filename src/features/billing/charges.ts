@@ -3,7 +3,7 @@ import type { TaskHook } from "../../agents/call.js";
 import { type Database, type Effect, locking, type Sql, type SqlSyntax, type Transaction } from "../../db/database.js";
 import { findTask } from "../../engine/store/task-queries.js";
 import { endsTask, type TaskRow } from "../../engine/store/task-row.js";
-import { A2AError } from "../../protocol/errors.js";
+import { A2AError, invalidField } from "../../protocol/errors.js";
 import { accountOf } from "../../protocol/owners.js";
 import {
   checkCallerAccount,
@@ -15,7 +15,7 @@ import {
   postTransfer,
   WALLET,
 } from "./accounts.js";
-import { feeOn, MILLION, toDecimal, toMillionths, toRate } from "./amount.js";
+import { amount, feeOn, MILLION, toDecimal, toMillionths, toRate } from "./amount.js";
 
 /** The migration describes the columns. */
 export interface Reservation {
@@ -55,10 +55,10 @@ async function owes(tx: Transaction, row: TaskRow, { paid }: Reservation): Promi
 /** Moves `price` from what an account has reserved to those who earn it. */
 export function chargePostings(account: string, price: number, shares: [earner: string, amount: number][]): Posting[] {
   const postings = new Map([[account, { account, available: 0, reserved: -price }]]);
-  for (const [earner, amount] of shares) {
+  for (const [earner, share] of shares) {
     // One account may play two parts, as a provider does that calls its own agent.
     const posting = postings.get(earner) ?? { account: earner, available: 0, reserved: 0 };
-    if (amount > 0) postings.set(earner, { ...posting, available: posting.available + amount });
+    if (share > 0) postings.set(earner, { ...posting, available: posting.available + share });
   }
   return [...postings.values()];
 }
@@ -73,20 +73,35 @@ function pricePostings({ account, payee, price, fee, paid }: Reservation): Posti
   ]);
 }
 
+function readMaxPrice(written: string): number {
+  const { data, error } = amount.safeParse(written);
+  if (error) throw invalidField("X-Errand-Max-Price", error.issues[0]?.message as string);
+  return toMillionths(data);
+}
+
+/** Its refusals are in the effect, which the repeat of a message that was taken does not run. */
 export function reserve(
   syntax: SqlSyntax,
   terms: Omit<Reservation, "paid">,
   costs: "costs" | "may cost up to",
+  maxPrice: string | undefined,
 ): Effect {
   const { task, agent, account, price } = terms;
   checkCallerAccount(account);
+  const most = maxPrice === undefined ? price : readMaxPrice(maxPrice);
+  const asks = `A call ${costs} ${toDecimal(price)} ${price === MILLION ? "credit" : "credits"}`;
   return locking(LEDGER_LOCK, async (tx) => {
+    if (price > most) {
+      const metadata = { price: toDecimal(price), maxPrice: toDecimal(most) };
+      const message = `${asks}, and this one was to cost at most ${metadata.maxPrice}. No task was started.`;
+      throw new A2AError("PAYMENT_REQUIRED", message, { metadata });
+    }
     const postings = [{ account, available: -price, reserved: price }];
     const transfer = { id: `start:${task}`, kind: "reserve", task, agent, postings } as const;
     const [{ available: left }] = (await postTransfer(tx, syntax, transfer)) as [Posting];
     if (left < 0) {
       const metadata = { account, price: toDecimal(price), available: toDecimal(left + price) };
-      const message = `A call ${costs} ${metadata.price} ${price === MILLION ? "credit" : "credits"}, and the account "${account}" has ${metadata.available}.`;
+      const message = `${asks}, and the account "${account}" has ${metadata.available}.`;
       throw new A2AError("PAYMENT_REQUIRED", `${message} Ask the operator for more.`, { metadata });
     }
     const row: Reservation = { ...terms, paid: 0 };
@@ -117,12 +132,12 @@ export function chargesHook(db: Database, platformShare: number): TaskHook {
   const { syntax } = db;
   return {
     name: "credits",
-    admit({ call: { agent, caller, usePrice, account = accountOf(caller) }, taskId, answers, retryOf }) {
+    admit({ call: { agent, caller, usePrice, maxPrice, account = accountOf(caller) }, taskId, answers, retryOf }) {
       if (answers || (retryOf ? usePrice : agent.pricing?.model !== "per_call")) return undefined;
       const hold = (price: number): Effect | undefined => {
         const fee = feeOn(price, toRate(platformShare));
         const terms = { task: taskId, agent: agent.id, account, payee: payeeOf(agent), price, fee };
-        return price > 0 ? reserve(syntax, terms, "costs") : undefined;
+        return price > 0 ? reserve(syntax, terms, "costs", maxPrice) : undefined;
       };
       return retryOf ? priceLeft(db, retryOf).then(hold) : hold(toMillionths(highestPriceOf(agent)));
     },

@@ -113,11 +113,16 @@ export function chargesByUseHook(db: Database, platformShare: number, costs: Mod
     admit({ call, taskId: task, answers, retryOf }) {
       const terms = retryOf ? call.usePrice : usePriceOf(call.agent);
       if (answers || !terms) return undefined;
-      const { agent, caller, account = accountOf(caller) } = call;
+      const { agent, caller, maxPrice, account = accountOf(caller) } = call;
       const payee = payeeOf(agent);
       const rates = [terms.margin, platformShare].map(toRate);
       const hold = (price: number): Effect => {
-        const held = reserve(db.syntax, { task, agent: agent.id, account, payee, price, fee: 0 }, "may cost up to");
+        const held = reserve(
+          db.syntax,
+          { task, agent: agent.id, account, payee, price, fee: 0 },
+          "may cost up to",
+          maxPrice,
+        );
         return locking(LEDGER_LOCK, async (tx) => {
           await held(tx);
           const insert = "INSERT INTO use_tallies (task, margin, share, cost, output) VALUES (?, ?, ?, 0, 0)";

@@ -36,6 +36,20 @@ test.each(["ada", "platform:fees"])("the payee may be %s, which has another part
   expect(await shop.read("/audit")).toEqual(SOUND);
 });
 
+test("no task starts above the caller's highest price, and the repeat of one that did is not refused", async () => {
+  const shop = await startShop({ price: "0.05" });
+  const ada = await shop.customer("ada", "10");
+  const send = (most: string, key: string) =>
+    ada.call("SendMessage", say("write"), { headers: { "x-errand-max-price": most, "idempotency-key": key } });
+  const { task } = await send("0.05", "first");
+  const { agent } = shop.host.registry.find("host");
+  shop.host.registry.set({ ...agent, pricing: { ...agent.pricing, amount: "5" } });
+  await expect(send("0.05", "second")).rejects.toThrow("costs 5 credits, and this one was to cost at most 0.05");
+  await expect(send("5,00", "second")).rejects.toThrow(/X-Errand-Max-Price.*Expected an amount/);
+  expect((await send("0.05", "first")).task.id).toBe(task.id);
+  expect([shop.runs, (await shop.balances()).ada]).toEqual([[task.id], "9.95"]);
+});
+
 test("with too few credits the answer is 402, and nothing runs or is stored", async () => {
   const shop = await startShop();
   const ada = await shop.customer("ada", "0.999999");

@@ -180,6 +180,7 @@ test("a seller goes from a new listing to earnings, and a buyer from a search to
   await seller.link(html("name")).click();
   await seller.button("Delete").click();
   await seller.button("Delete", seller.dialog).click();
+  await expectText(seller.page, "Agents that are not in this list have earned 0.40.");
   await seller.link("See the statement").click();
   await expectText(seller.page, `Earned from a call to ${html("name")}`, "+0.40");
   expect(await seller.page.locator("main").innerText()).not.toMatch(/[\da-f]{8}-|alert\(4\)/);
@@ -231,6 +232,25 @@ test("a seller's edit keeps what was changed meanwhile, and replaces nothing uns
   await button("Save").click();
   await page.waitForURL(`**/selling/${id}`);
   expect(await market.json("GET", `/listings/${id}`)).toMatchObject({ ...priced("3"), given: { tags: ["new"] } });
+});
+
+test("a try never costs more than the price on the page", async () => {
+  const market = await startMarket();
+  const [seller, key] = [await market.keyOf("seller"), await market.keyOf("buyer")];
+  const remote = await scriptedAgent(done);
+  const id = await market.list({ url: remote.url, pricing: { model: "per_call", amount: "0.04" } }, seller);
+  await market.api("POST", "/credits/accounts/buyer/grants", { amount: "9" });
+  const { page, button, field, alert } = await open(market.url, `/market/agents/${id}/try`, { key });
+  await field("Message").fill("Hi");
+  // The price changes while the message is on its way, where no reload of the page could see it.
+  await page.route(`**/a2a/${id}`, async (route) => {
+    await market.api("PATCH", `/listings/${id}`, { pricing: { model: "per_call", amount: "5" } }, seller);
+    await market.api("POST", `/listings/${id}/approve`, { force: true });
+    await route.continue();
+  });
+  await button("Send").click();
+  await textOf(alert).toContain("was to cost at most 0.04");
+  await expectText(page, "You pay 5.00 USDh", "You have 9.00 USDh");
 });
 
 test("a market that is not public asks for a sign-in, which through an issuer leads back to the same page", async () => {
