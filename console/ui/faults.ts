@@ -96,7 +96,8 @@ export function faultsIn(form: HTMLFormElement, error: Error): Faults {
   for (const { field, description } of violationsOf(error)) {
     const { control, within = [] } = locate(controls, field) ?? {};
     // In a field that holds JSON, the names are the writer's own.
-    const place = within.map((step) => (/^\d+$/.test(step) ? `item ${Number(step) + 1}` : step)).join(", ");
+    const steps = control instanceof HTMLTextAreaElement ? within : within.filter((step) => /^\d+$/.test(step));
+    const place = steps.map((step) => (/^\d+$/.test(step) ? `item ${Number(step) + 1}` : step)).join(", ");
     const words = place ? `In ${place}: ${plain(description)}` : plain(description);
     if (!control) others.push(`${field}: ${description}`);
     else beside.set(control, `${beside.get(control) ?? ""} ${words}`.trim());

@@ -52,7 +52,11 @@ function approve(id: string, flags: StoreFlags & { force?: boolean }): Promise<v
     if (!host.approve) await host.registry.switch(id, { review: "approved" }, record);
     const { approved = true, report } = (await host.approve?.(id, flags, record)) ?? {};
     if (!flags.json) remarkOnEndpoint(host.registry.require(id));
-    if (approved) return printState(host, id, flags);
+    if (approved) {
+      const shortfalls = report?.checks.filter(({ outcome }) => outcome === "gap" || outcome === "fail") ?? [];
+      if (!flags.json) for (const { name, detail } of shortfalls) remark(printable(`Its check of ${name}: ${detail}`));
+      return printState(host, id, flags);
+    }
     const { describeReport } = await import("./a2a/printer.js");
     if (report) print(flags, { ...summary(host.registry.require(id)), report }, describeReport(report));
     throw new Error(`${id} failed its check and was not approved. To approve it anyway, add --force.`);

@@ -25,11 +25,11 @@ test("an agent with a random id is shown by its name", async () => {
   expect((await run("tasks", "show", task.id)).stdout).toContain(` Analyst (${id})\n`);
 });
 
-test("approving a listing says where its calls go", async () => {
+test("approving a listing says where its calls go, and what its check found lacking", async () => {
   const { remote, id, run } = await start();
   expect(await run("agents", "approve", id, "--force")).toMatchObject({
     code: 0,
     stdout: expect.stringContaining(`${id} is now enabled.`),
-    stderr: expect.stringContaining(`Its calls go to ${remote.url}/rpc\n`),
+    stderr: expect.stringContaining(`Its calls go to ${remote.url}/rpc\nIts check of `),
   });
 });

@@ -249,7 +249,7 @@ export class Listings {
     }
     const { record, agent } = found;
     if (record && updatedAt !== undefined && Date.parse(updatedAt) !== record.updated) {
-      throw new A2AError("CONFLICT", "The listing has changed since that updatedAt. Look at it again.");
+      throw new A2AError("CONFLICT", "The listing has changed since you read it. Look at it again.");
     }
     const report = await this.check({ ...found, agent });
     if (!report.passed && !force) return { approved: false, report };
@@ -304,8 +304,11 @@ export class Listings {
       if (JSON.stringify(read).length <= MAX_CHARACTERS) return read;
       throw new A2AError("INVALID_PARAMS", `A listing with its card may have ${MAX_CHARACTERS} characters.`);
     } catch (error) {
-      if (error instanceof AgentError || error instanceof OutboundError) throw invalidField(field, error.message);
-      throw error;
+      if (!(error instanceof AgentError || error instanceof OutboundError)) throw error;
+      throw invalidField(
+        field,
+        field === "url" ? `The agent's card could not be read. ${error.message}` : error.message,
+      );
     }
   }
 }
