@@ -5,7 +5,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cp, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, posix } from "node:path";
 import type { Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { SkillError } from "../../agents/skill.js";
@@ -155,6 +155,13 @@ export class Repository {
   async resolve(name: string): Promise<string | undefined> {
     const { text } = await this.git(["cat-file", "--batch-check"], { input: `${name}^{commit}\n` });
     return /^([0-9a-f]+) commit \d+\n$/.exec(text)?.[1];
+  }
+
+  async hasPath(commit: string, path: string): Promise<boolean> {
+    const { text } = await this.git(["cat-file", "--batch-check"], {
+      input: `${commit}:${posix.join("/", path).slice(1)}\n`,
+    });
+    return /^[0-9a-f]+ \w+ \d+\n$/.test(text);
   }
 
   async mergeBase(one: string, other: string): Promise<string | undefined> {

@@ -11,12 +11,20 @@ export interface NamedPullRequest {
   several?: boolean;
 }
 
+/** A word that may be a branch's name. A `sure` one can be nothing else. */
+interface NamedBranch {
+  name: string;
+  sure: boolean;
+}
+
 export interface Mentions {
   pullRequest: NamedPullRequest | undefined;
-  /** Words that may be a branch's name, the likeliest first. A `sure` one can be nothing else. */
-  branches: { name: string; sure: boolean }[];
-  /** A word that may name the branch to compare with. */
-  against: string | undefined;
+  /** The likeliest first. */
+  branches: NamedBranch[];
+  /** The one to compare with. */
+  against: NamedBranch | undefined;
+  /** What is to be reviewed, where that can only be a branch or a folder. */
+  branchOrFolder: string | undefined;
   /** Whether it asks about a change, and not about the code as it is. */
   change: boolean;
 }
@@ -53,7 +61,11 @@ const BRANCHES: [RegExp, RegExp | undefined][] = [
   [pattern(String.raw`\b${VERB}:? (?:${THE} )?(?!(?:${THE}|${CHANGE}|work) )${NAME}`), undefined],
   [pattern(String.raw`\bbranch:? (?=\S*/)${NAME}`), undefined],
 ];
-const AGAINST = pattern(String.raw`\bagainst (?:the )?(?:branch )?${NAME}`);
+const AGAINST = pattern(String.raw`\bagainst (?:the )?(branch )?${NAME}( branch\b)?`);
+/** Where "against injection" names none. */
+const USUAL_BASE = /^(main|master|trunk|develop|dev|staging)$/;
+/** With a slash, and no file's extension. */
+const BRANCH_OR_FOLDER = pattern(String.raw`\breview:? (?=[^\s*]+/)(?!\S+\.[a-z]+\b)${NAME}(?:$| for | against )`);
 
 /** "The change log is complete" asks about no change. */
 const ABOUT_A_CHANGE = [
@@ -74,6 +86,13 @@ function pullRequestIn(text: string): NamedPullRequest | undefined {
   return { number: Number(number), host, repository, sure, several };
 }
 
+function againstIn(text: string): NamedBranch | undefined {
+  const [, before, word, after] = AGAINST.exec(text) ?? [];
+  if (!word) return undefined;
+  const name = unquoted(word);
+  return { name, sure: Boolean(before ?? after) || USUAL_BASE.test(name) };
+}
+
 export function mentionsIn(words: string): Mentions {
   const text = words.slice(0, CHARACTERS_READ).replace(/\s+/g, " ").trim();
   const pullRequest = pullRequestIn(text);
@@ -81,11 +100,12 @@ export function mentionsIn(words: string): Mentions {
     const word = place.exec(text)?.[1];
     return word ? { name: unquoted(word), sure: spelling?.test(word) ?? false } : [];
   });
-  const against = AGAINST.exec(text)?.[1];
+  const branchOrFolder = BRANCH_OR_FOLDER.exec(text)?.[1];
   return {
     pullRequest,
     branches,
-    against: against && unquoted(against),
+    against: againstIn(text),
+    branchOrFolder: branchOrFolder && unquoted(branchOrFolder),
     change: pullRequest?.sure === true || ABOUT_A_CHANGE.some((one) => one.test(text)),
   };
 }

@@ -116,51 +116,65 @@ async function applied(assignment: Assignment, patch: string, base: string): Pro
   return { commit: await makeCommit(assignment, tree, [base], "A patch under review"), base };
 }
 
-/** The first of these that there is: a patch, what is named, the context's branch, what it last reviewed, the workspace. */
-async function choose(assignment: Assignment, source: Source, mentions: Mentions): Promise<Subject> {
-  const { task, ctx, workspace, reviewed } = assignment;
+const noBranch = ({ workspace }: Assignment, name: string, what = "branch"): SkillError =>
+  refuse(`The workspace "${workspace.name}" has no ${what} "${name}".`);
+
+/** A commit as a change to where it left `from`. */
+async function since({ workspace }: Assignment, from: string, commit: string, branch?: string): Promise<Subject> {
+  return { commit, base: (await workspace.repository.mergeBase(from, commit)) ?? from, branch };
+}
+
+/** Where the request names nothing: the context's branch, or else what it last reviewed, or else the workspace. */
+async function implied(assignment: Assignment, source: Source, base: string): Promise<Subject> {
+  const { task, workspace, reviewed, resources } = assignment;
   const { repository } = workspace;
+  const namedBase = task.data?.base;
+  const own = await source.contextBranch();
+  if (own)
+    return namedBase === undefined ? { commit: own.commit, base: own.base } : since(assignment, base, own.commit);
+  if (reviewed?.pullRequest)
+    return (await source.pullRequest({ number: reviewed.pullRequest, sure: true }, base)) as Subject;
+  if (reviewed?.branch) {
+    const from = await source.require(namedBase ?? reviewed.base);
+    return since(assignment, from, await source.require(reviewed.branch), reviewed.branch);
+  }
+  const head = await source.require(undefined);
+  if (repository.layout.bare || workspace.base) return since(assignment, base, head);
+  const tree = await snapshot(repository, pathspecsAgainst(resources.hidden, repository.layout.path));
+  return since(assignment, base, await repository.commit(tree, [head], "Uncommitted changes"));
+}
+
+/** The first of these that there is: a patch, what the data names, what the text names, what is implied. */
+async function choose(assignment: Assignment, source: Source, mentions: Mentions): Promise<Subject> {
+  const { task, ctx, workspace } = assignment;
   const { branch, base: namedBase, pullRequest } = task.data ?? {};
   const patch = await patchOf(task, ctx);
-  const against = (namedBase ?? branch ?? patch) === undefined && mentions.branches.length > 0 && mentions.against;
-  const base = (against && (await source.findBranch(against))) || (await source.require(namedBase));
-  const since = async (commit: string, name?: string, from: string = base): Promise<Subject> => ({
-    commit,
-    base: (await repository.mergeBase(from, commit)) ?? from,
-    branch: name,
-  });
+  const textDecides = (namedBase ?? branch ?? patch) === undefined && mentions.branches.length > 0;
+  const against = textDecides ? mentions.against : undefined;
+  const compared = against && (await source.findBranch(against.name));
+  if (against?.sure && !compared) throw noBranch(assignment, against.name);
+  const base = compared ?? (await source.require(namedBase));
   if (patch !== undefined) {
     if (branch !== undefined) throw refuse("Give a branch or a diff, not both.");
     if (pullRequest !== undefined) throw refuse("Give a pull request or a diff, not both.");
     return applied(assignment, patch, base);
   }
-  if (branch !== undefined) return since(await source.require(branch), branch);
+  if (branch !== undefined) return since(assignment, base, await source.require(branch), branch);
   if (mentions.pullRequest?.several) throw refuse("A verdict is on one pull request. Send a request for each.");
   const fetched = mentions.pullRequest && (await source.pullRequest(mentions.pullRequest, base));
   if (fetched) return fetched;
   for (const { name, sure } of mentions.branches) {
     const commit = await source.findBranch(name);
-    if (!commit && sure) throw refuse(`The workspace "${workspace.name}" has no branch "${name}".`);
+    if (!commit && sure) throw noBranch(assignment, name);
     // "Check the main branch" names the base, and no change.
-    if (commit && (sure || commit !== base)) return since(commit, name);
+    if (commit && (sure || commit !== base)) return since(assignment, base, commit, name);
   }
-  const own = await source.contextBranch();
-  if (own) return namedBase === undefined ? { commit: own.commit, base: own.base } : since(own.commit);
-  if (reviewed?.pullRequest)
-    return (await source.pullRequest({ number: reviewed.pullRequest, sure: true }, base)) as Subject;
-  if (reviewed?.branch) {
-    const from = await source.require(namedBase ?? reviewed.base);
-    return since(await source.require(reviewed.branch), reviewed.branch, from);
-  }
-  const head = await source.require(undefined);
-  if (repository.layout.bare || workspace.base) return since(head);
-  return since(
-    await repository.commit(
-      await snapshot(repository, pathspecsAgainst(assignment.resources.hidden, repository.layout.path)),
-      [head],
-      "Uncommitted changes",
-    ),
-  );
+  const subject = await implied(assignment, source, base);
+  // A slip in a branch's name must not get other code approved.
+  const name = mentions.branchOrFolder;
+  if (!name || (await workspace.repository.hasPath(subject.commit, name)) || (await source.findBranch(name)))
+    return subject;
+  throw noBranch(assignment, name, "branch or folder");
 }
 
 export async function findSubject(assignment: Assignment): Promise<Subject> {

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { judge, opinionSchema } from "../../../src/features/coding/verdict.js";
@@ -56,6 +56,30 @@ describe("code-verification", () => {
       findings: [{ file: "app.txt", line: 1 }, { line: null, severity: "major" }, { line: null }],
     });
     expect(wordsOf(task)).toContain("- app.txt:1 (blocker): Too short.");
+  });
+
+  it("rejects a branch that is not there, and judges no other code in its place", async () => {
+    const shop = await startShop([{ do: [opinion("APPROVED", true)] }]);
+    shop.git("branch", "feature/x");
+    mkdirSync(join(shop.path, "src/auth"), { recursive: true });
+    writeFileSync(join(shop.path, "src/auth/login.txt"), "login\n");
+    for (const [text, missing] of [
+      ["Review feature/typo for security problems", 'branch or folder "feature/typo"'],
+      ["Now review release/1.2.", 'branch or folder "release/1.2"'],
+      ["Review the branch feature/x against develop", 'branch "develop"'],
+      ["Review feature/x against the next branch", 'branch "next"'],
+    ]) {
+      const task = await shop.send(text, { skill: VERIFY });
+      expect([stateOf(task), wordsOf(task)]).toEqual(["REJECTED", `The workspace "default" has no ${missing}.`]);
+    }
+    for (const text of [
+      "Review src/auth against injection",
+      "Review src/auth/ for speed",
+      "Review auth/login.txt",
+      "Review input/output handling",
+    ]) {
+      expect(resultOf(await shop.send(text, { skill: VERIFY })).verdict, text).toBe("APPROVED");
+    }
   });
 
   it("is blocked when a change is asked about and there is none", async () => {
