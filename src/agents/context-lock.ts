@@ -21,7 +21,7 @@ export const contextLock: TaskHook = {
       );
       const { task } = (await tx.get(`SELECT task FROM context_locks WHERE ${CONTEXT}`, key)) as { task: string };
       if (task === taskId) return;
-      const message = `Task ${task} is still running in this context. Wait for it to end, or cancel it.`;
+      const message = `Task ${task} is still running in this context. Wait for it to end, answer it if it asks, or cancel it.`;
       throw new A2AError("UNSUPPORTED_OPERATION", message, { metadata: { taskId: task } });
     });
   },

@@ -31,6 +31,8 @@ export interface ContextBranch {
   /** Its commit here, if the forge does not have that yet. */
   unpushed?: string | undefined;
   pullRequest?: { number: number; url: string } | undefined;
+  /** From the request that began it, since the one that gets it a pull request may only say "Go on". */
+  title?: string | undefined;
 }
 
 /** What the context's latest review on a forge was of. */

@@ -8,6 +8,7 @@ import {
   type ContextBranch,
   contextStart,
   findCommit,
+  headlineOf,
   obtain,
   ownBranch,
   type Start,
@@ -15,6 +16,7 @@ import {
 import type { Account } from "./forge/description.js";
 import { fetchStart, publish, publishUnfinished } from "./forge/publish.js";
 import { patchBetween } from "./git.js";
+import { wordsOf } from "./request.js";
 
 export function findStart(assignment: Assignment): Promise<Start> {
   if (assignment.workspace.remote) return fetchStart(assignment);
@@ -49,7 +51,8 @@ export function saveBranch(assignment: Assignment, start: Start, commit: string)
     const { branch = fresh, commit: _, ...known } = start;
     await obtain(assignment, commit);
     await repository.git(["update-ref", `refs/heads/${branch}`, commit]);
-    return { ...known, branch, ...(commit !== start.base && { unpushed: commit }) };
+    const title = start.title ?? headlineOf(wordsOf(assignment.task));
+    return { ...known, branch, title, ...(commit !== start.base && { unpushed: commit }) };
   };
   // A retry gets further than what its task saved before it failed.
   return ctx.step(BRANCH_STEP, workspace.remote ? saveInClone : save, { id: commit });
@@ -115,8 +118,9 @@ export async function deliver(
   const { branch, pullRequest } = published;
   await report(assignment, published, commit, { ...details, pullRequest });
   const moved = branch === saved.branch ? "" : `, since ${saved.branch} was closed or changed meanwhile`;
+  const merged = published.pushed === commit ? "" : " That also has new commits of others, which were not checked.";
   return {
-    where: `The work is on the branch ${branch}${moved}.${pullRequest ? ` Its pull request is <${pullRequest.url}>.` : ""}`,
+    where: `The work is on the branch ${branch}${moved}.${merged}${pullRequest ? ` Its pull request is <${pullRequest.url}>.` : ""}`,
     metadata: { branch, ...(pullRequest && { pullRequest: pullRequest.url }) },
   };
 }

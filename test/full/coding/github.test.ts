@@ -201,6 +201,24 @@ describe("a workspace on GitHub", () => {
     expect([wordsOf(looked), github.pulls.length]).toEqual([expect.stringContaining("nothing to push"), 1]);
   });
 
+  it("titles a pull request by the request that began its branch, and tells what the caller would not expect", async () => {
+    const { github, agent, commitAs } = await start();
+    const { contextId } = await agent.send("Crash");
+    const { branch } = resultOf(await agent.send("Write a", { contextId }));
+    expect(github.pulls).toMatchObject([{ title: "Crash" }]);
+    const timelineOf = async ({ id }) => (await agent.server.api("GET", `/tasks/${id}/timeline`)).text();
+
+    commitAs("a");
+    const { id } = await agent.send("Write slow", { contextId });
+    expect(await timelineOf({ id })).toContain("has a conflict with main");
+    commitAs("theirs", branch);
+    expect(wordsOf(await agent.send("allow", { taskId: id }))).toContain("commits of others, which were not checked");
+
+    const anew = await agent.ask("software-development", "Write b", { base: "main" }, { contextId });
+    expect(await timelineOf(anew)).toContain("starts a new branch from main");
+    expect(github.pulls).toMatchObject([{ title: "Crash" }, { title: "Write b" }]);
+  });
+
   it("reviews what the caller names, and nothing in its place", async () => {
     const { github, agent, commitAs } = await start({ drafts: false, workspace: { checks: ["false"] } });
     const develop = commitAs("later", "develop", "main");

@@ -52,10 +52,13 @@ export async function branchOnForge(
   const wanted = found?.target ?? earlier.target;
   const target = wanted !== undefined && upstream.refs.ids.has(`refs/heads/${wanted}`) ? wanted : upstream.usualTarget;
   const head = target === undefined ? undefined : await upstream.tip(target);
-  const base = (head && (await workspace.repository.mergeBase(head, commit))) ?? earlier.base;
+  const fork = head && (await workspace.repository.mergeBase(head, commit));
+  const base = fork ?? earlier.base;
   if (base === commit && !found) return ended(`The branch ${branch} was merged`);
   const pullRequest = found && { number: found.number, url: found.url };
-  return { branch, commit, base, target, pullRequest, pushed: isAhead ? earlier.pushed : tip };
+  if (head && fork && !(await workspace.repository.merge(head, commit)).clean)
+    ctx.progress(`The branch ${branch} has a conflict with ${target}, which you must resolve yourself`);
+  return { branch, commit, base, target, pullRequest, title: earlier.title, pushed: isAhead ? earlier.pushed : tip };
 }
 
 /** The branch that the context has reviewed, on which a first change such as "Fix what you found" builds. */
@@ -85,6 +88,8 @@ export function fetchStart(assignment: Assignment): Promise<Start> {
     const upstream = await Upstream.fetch(assignment, signal);
     const start = named === undefined ? await branchOnForge(assignment, upstream, signal) : undefined;
     if (start) return start;
+    if (named !== undefined && assignment.earlier)
+      assignment.ctx.progress(`This task names a base, so it starts a new branch from ${named}`);
     const from = named ?? (await reviewedBranch(assignment, upstream, signal));
     const { commit, branch: target = upstream.usualTarget } = await upstream.require(from);
     if (target === undefined && remoteOf(assignment).forge)
@@ -172,7 +177,7 @@ function propose(
     } else if (!found || (!isTold && found.number === pushed.pullRequest?.number)) {
       // The context's own has ended without this commit. Any other is from before a crash, and a person has closed it.
       const title =
-        headlineOf(account.request)
+        (pushed.title ?? headlineOf(account.request))
           .replace(/\p{Cc}/gu, " ")
           .toWellFormed()
           .trim() || branch;
@@ -197,7 +202,7 @@ export async function publish(
     base,
     target,
     pushed: tip,
-    ...(branch === saved.branch && { pullRequest: saved.pullRequest }),
+    ...(branch === saved.branch && { pullRequest: saved.pullRequest, title: saved.title }),
   };
   await recordBranch(assignment, pushed);
   const pullRequest = await propose(assignment, pushed, commit, account).catch((cause: unknown) => {
@@ -212,6 +217,6 @@ export async function publish(
 export async function publishUnfinished(assignment: Assignment, saved: ContextBranch, commit: string): Promise<string> {
   const own = { branch: ownBranch(assignment), base: saved.base, target: saved.target };
   const { tip } = await push(assignment, own, commit, { step: "push unfinished", needless: [] });
-  if (own.branch === saved.branch) await recordBranch(assignment, { ...own, pushed: tip });
+  if (own.branch === saved.branch) await recordBranch(assignment, { ...own, title: saved.title, pushed: tip });
   return own.branch;
 }
