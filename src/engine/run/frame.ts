@@ -122,6 +122,8 @@ export class Frame {
 
 export interface OperationSpec extends Pick<BeginEntry, "kind" | "name" | "hint" | "until" | "undo" | "limited"> {
   series: string;
+  /** When it begins, if `until` was counted from that. A second look at the clock could differ. */
+  time?: number;
   /** Turns the stored result into what the handler gets. Later results wait for it. */
   load?(result: unknown): Promise<unknown>;
 }

@@ -138,8 +138,9 @@ export class Operations {
     return this.whenSure(frame, spec, () => this.begin(frame, spec, perform).promise);
   }
 
-  #record(frame: Frame, key: string, { kind, name, hint, until, undo, limited }: OperationSpec): OperationRecord {
-    const [time, after] = [this.run.now(), frame.step ? undefined : this.handed];
+  #record(frame: Frame, key: string, spec: OperationSpec): OperationRecord {
+    const { kind, name, time = this.run.now(), hint, until, undo, limited } = spec;
+    const after = frame.step ? undefined : this.handed;
     const record = new OperationRecord({ type: "begin", kind, key, name, time, after, hint, until, undo, limited });
     const outer = frame.step?.record;
     if (outer) outer.inner = (outer.inner ?? new Map()).set(key, record);

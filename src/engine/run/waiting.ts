@@ -118,11 +118,13 @@ async function expect<Entry>(
   if (schema !== undefined && !isSchema(schema))
     throw new SkillError("schema must be a Standard Schema, such as one of zod.");
   const limit = timeout === undefined ? undefined : millisecondsOf(timeout, "timeout");
-  let until = limit === undefined ? undefined : run.now() + limit;
+  const asked = run.now();
+  let until = limit === undefined ? undefined : asked + limit;
   let began: number | undefined;
   const rank = ++lastRank;
   for (let problem: string | undefined; ; ) {
-    const operation = beginWait(run, frame, { kind, name, series, until }, signal, (operation) => {
+    const spec = { kind, name, series, time: began === undefined ? asked : undefined, until };
+    const operation = beginWait(run, frame, spec, signal, (operation) => {
       const { until, time } = operation.record.begin;
       const settle = (arrived?: Arrived): void => {
         if (arrived) {
