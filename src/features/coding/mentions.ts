@@ -100,12 +100,13 @@ export function mentionsIn(words: string): Mentions {
     const word = place.exec(text)?.[1];
     return word ? { name: unquoted(word), sure: spelling?.test(word) ?? false } : [];
   });
-  const branchOrFolder = BRANCH_OR_FOLDER.exec(text)?.[1];
+  const slashed = BRANCH_OR_FOLDER.exec(text)?.[1] ?? "";
   return {
     pullRequest,
     branches,
     against: againstIn(text),
-    branchOrFolder: branchOrFolder && unquoted(branchOrFolder),
+    // Not "I/O" or "CI/CD".
+    branchOrFolder: /\p{Ll}/u.test(slashed) ? unquoted(slashed) : undefined,
     change: pullRequest?.sure === true || ABOUT_A_CHANGE.some((one) => one.test(text)),
   };
 }

@@ -152,7 +152,6 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
   const textDecides = (namedBase ?? branch ?? patch) === undefined && mentions.branches.length > 0;
   const against = textDecides ? mentions.against : undefined;
   const compared = against && (await source.findBranch(against.name));
-  if (against?.sure && !compared) throw noBranch(assignment, against.name);
   const base = compared ?? (await source.require(namedBase));
   if (patch !== undefined) {
     if (branch !== undefined) throw refuse("Give a branch or a diff, not both.");
@@ -167,7 +166,9 @@ async function choose(assignment: Assignment, source: Source, mentions: Mentions
     const commit = await source.findBranch(name);
     if (!commit && sure) throw noBranch(assignment, name);
     // "Check the main branch" names the base, and no change.
-    if (commit && (sure || commit !== base)) return since(assignment, base, commit, name);
+    if (!commit || (!sure && commit === base)) continue;
+    if (against?.sure && !compared) throw noBranch(assignment, against.name);
+    return since(assignment, base, commit, name);
   }
   const subject = await implied(assignment, source, base);
   // A slip in a branch's name must not get other code approved.

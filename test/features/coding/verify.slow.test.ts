@@ -67,7 +67,7 @@ describe("code-verification", () => {
       ["Review feature/typo for security problems", 'branch or folder "feature/typo"'],
       ["Now review release/1.2.", 'branch or folder "release/1.2"'],
       ["Review the branch feature/x against develop", 'branch "develop"'],
-      ["Review feature/x against the next branch", 'branch "next"'],
+      ["Review the branch feature/x against the next branch", 'branch "next"'],
     ]) {
       const task = await shop.send(text, { skill: VERIFY });
       expect([stateOf(task), wordsOf(task)]).toEqual(["REJECTED", `The workspace "default" has no ${missing}.`]);
@@ -77,6 +77,8 @@ describe("code-verification", () => {
       "Review src/auth/ for speed",
       "Review auth/login.txt",
       "Review input/output handling",
+      "Review I/O for speed",
+      "Check the API against staging",
     ]) {
       expect(resultOf(await shop.send(text, { skill: VERIFY })).verdict, text).toBe("APPROVED");
     }
