@@ -4,8 +4,8 @@ import type { ArtifactInput, RunContext } from "../engine/types.js";
 import type { Origin } from "../protocol/log.js";
 import type { Caller, Message, Metadata, Part } from "../protocol/types.js";
 
-export { type RunAborted, SkillError } from "../engine/errors.js";
 // A kind of agent is written on these, as a user's skill is, and never on the engine itself.
+export { type RunAborted, SkillError } from "../engine/errors.js";
 export { jsonSchemaOf } from "../engine/skill-schemas.js";
 export type { Answer, Child, ChildMessage, ChildResult, Stored, Turn } from "../engine/types.js";
 

@@ -7,7 +7,7 @@ import type { Sql } from "../../db/database.js";
 import { ACTIONS, type Actor, type AuditPage, type AuditRecord, kindOf } from "../../protocol/audit.js";
 import { isoTime } from "../../protocol/json.js";
 import { reader } from "../../protocol/requests.js";
-import { describedUnder, pageSize } from "../../server/admin/route-schemas.js";
+import { describedUnder, nextPageToken, pageSize } from "../../server/admin/route-schemas.js";
 import { storedId, time } from "../../server/admin/task-filter.js";
 import type { Api } from "../../server/context.js";
 import { asColumn } from "./log.js";
@@ -66,7 +66,7 @@ const auditPage = z.object({
       details: z.record(z.string(), z.unknown()),
     }),
   ),
-  nextPageToken: z.string().describe("Empty on the last page"),
+  nextPageToken,
 });
 
 interface Row extends Pick<Actor, "credential" | "via" | "address"> {
